@@ -31,6 +31,12 @@ pub enum Command {
         #[arg(long, value_name = "DIR")]
         against: Option<PathBuf>,
     },
+    /// Try the broker, registry, models, programs and collector that a mesh needs, and say what to fix
+    Doctor(Place),
+    /// Print the JSON Schema of mesh.yaml, for editors
+    Schema,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
     /// Start everything, run one job or a file of them, print the results, and stop
     Run(Run),
     /// Start everything and stay, with the API

@@ -48,7 +48,7 @@ pub struct Host {
     api: Arc<Api>,
     serving: JoinHandle<std::io::Result<()>>,
     is_driving: AtomicBool,
-    supervisor: Option<Arc<Supervisor>>,
+    pub supervisor: Option<Arc<Supervisor>>,
     /// Of the orchestrators in one folder, only the first tells clients where it is.
     is_first: bool,
 }
@@ -114,7 +114,7 @@ impl Host {
     pub fn work(&mut self, with_replicas: bool) -> Result<()> {
         if with_replicas {
             let supervisor =
-                Supervisor::start(&self.folder, self.orchestrator.mesh(), &self.bus, self.orchestrator.seat())?;
+                Supervisor::start(&self.folder, &self.orchestrator.mesh(), &self.bus, self.orchestrator.seat())?;
             self.supervisor = Some(supervisor.clone());
             self.api.scale_with(Box::new(move |role, replicas| supervisor.scale(role, replicas)));
         }

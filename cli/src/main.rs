@@ -18,6 +18,7 @@ mod gates;
 mod host;
 mod input;
 mod print;
+mod reload;
 mod session;
 mod supervisor;
 

@@ -24,14 +24,13 @@ const WRITES_AT_ONCE: usize = 128;
 
 pub enum Holder {
     Us(FolderLock),
-    Other { server: Server, definition: String },
+    Other { server: Server },
 }
 
 /// Takes the folder, or finds the server that has it. A `bus` that was not chosen agrees with any.
 pub async fn holder(folder: &MeshFolder, bus: &BusAddress) -> Result<Holder> {
     #[derive(Deserialize)]
     struct Served {
-        definition: String,
         bus: String,
     }
     let began = Instant::now();
@@ -40,12 +39,12 @@ pub async fn holder(folder: &MeshFolder, bus: &BusAddress) -> Result<Holder> {
             return Ok(Holder::Us(lock));
         }
         if let Some(server) = Server::read(folder)
-            && let Ok(Ok(Served { definition, bus: its_bus })) =
+            && let Ok(Ok(Served { bus: its_bus })) =
                 timeout(Duration::from_secs(5), server.client()?.get(&["mesh"], &[])).await
         {
             let agrees = *bus == BusAddress::Embedded || bus.to_string() == its_bus;
             ensure!(agrees, "this folder's mesh is running on the bus {its_bus}, not on {bus}");
-            return Ok(Holder::Other { server, definition });
+            return Ok(Holder::Other { server });
         }
         ensure!(began.elapsed() < PATIENCE, "another agentmesh holds {} and does not answer", folder.path().display());
         sleep(Duration::from_millis(20)).await;
@@ -67,7 +66,7 @@ impl Session {
         }
         let folder = MeshFolder::at(&target.dir)?;
         match holder(&folder, &target.bus.bus).await? {
-            Holder::Other { server, .. } => Ok(Self::attached(server.client()?)),
+            Holder::Other { server } => Ok(Self::attached(server.client()?)),
             Holder::Us(lock) => Self::hosted(&folder, lock, Arc::new(folder.load()?.mesh), &target.bus).await,
         }
     }

@@ -29,26 +29,23 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
 const SETTLED: Duration = Duration::from_secs(10);
 
 pub struct Supervisor {
-    mesh: Arc<Mesh>,
+    mesh: Mutex<Arc<Mesh>>,
     folder: MeshFolder,
     bus: BusOptions,
     program: PathBuf,
     /// Part of every seat's name. It is the same after a restart.
     owner: String,
-    roles: Mutex<HashMap<Name, Seats>>,
+    roles: Mutex<HashMap<Name, Vec<Seat>>>,
+    /// No number is given twice, since a replica that drains still sits on its own.
+    last_numbers: Mutex<HashMap<Name, u32>>,
     drain: CancellationToken,
     abort: CancellationToken,
     keepers: TaskTracker,
     failure: watch::Sender<Option<String>>,
 }
 
-#[derive(Default)]
-struct Seats {
-    /// Each with what drains its replica.
-    taken: Vec<(String, CancellationToken)>,
-    /// No number is given twice, since a replica that drains still sits on its own.
-    last_number: u32,
-}
+/// Its name, and what drains its replica.
+type Seat = (String, CancellationToken);
 
 pub fn terminate(child: &tokio::process::Child) {
     child.id().and_then(|id| Pid::from_raw(id as i32)).into_iter().for_each(|pid| _ = kill_process(pid, Signal::TERM));
@@ -67,12 +64,13 @@ impl Supervisor {
     pub fn start(folder: &MeshFolder, mesh: &Arc<Mesh>, bus: &BusOptions, owner: &str) -> Result<Arc<Self>> {
         Self::check(mesh)?;
         let supervisor = Arc::new(Self {
-            mesh: mesh.clone(),
+            mesh: mesh.clone().into(),
             folder: folder.clone(),
             bus: bus.clone(),
             program: std::env::current_exe().context("cannot find this program's own file")?,
             owner: owner.chars().take(10).collect(),
             roles: Mutex::default(),
+            last_numbers: Mutex::default(),
             drain: CancellationToken::new(),
             abort: CancellationToken::new(),
             keepers: TaskTracker::new(),
@@ -86,30 +84,66 @@ impl Supervisor {
     pub fn scale(self: &Arc<Self>, role: &Role, replicas: u32) -> Result<()> {
         ensure!(!matches!(role.kind, Kind::External), "`{}` is external: start or stop its own program", role.name);
         ensure!(replicas <= Role::MAX_REPLICAS, "a role has at most {} replicas", Role::MAX_REPLICAS);
-        agentmesh_kinds::check_environment(&self.mesh, role)?;
+        agentmesh_kinds::check_environment(&self.mesh.lock(), role)?;
         self.resize(role, replicas, false);
         Ok(())
     }
 
     fn resize(self: &Arc<Self>, role: &Role, replicas: u32, must_start: bool) {
-        let mut roles = self.roles.lock();
-        let Seats { taken, last_number } = roles.entry(role.name.clone()).or_default();
+        let (mut roles, mesh) = (self.roles.lock(), self.mesh.lock().clone());
+        let taken = roles.entry(role.name.clone()).or_default();
         taken.drain(taken.len().min(replicas as usize)..).for_each(|(_, drain)| drain.cancel());
-        while taken.len() < replicas as usize {
-            *last_number += 1;
-            let (seat, drain) = (format!("{}-{last_number}-{}", role.name, self.owner), self.drain.child_token());
-            taken.push((seat.clone(), drain.clone()));
-            let (supervisor, role) = (self.clone(), role.name.clone());
-            self.keepers.spawn(async move {
-                if let Err(error) = supervisor.keep(&role, &seat, drain, must_start).await {
-                    supervisor.failure.send_replace(Some(format!("{error:#}")));
-                }
-            });
+        taken.resize_with(replicas as usize, || self.seat(&mesh, &role.name, must_start));
+    }
+
+    fn seat(self: &Arc<Self>, mesh: &Arc<Mesh>, role: &Name, must_start: bool) -> Seat {
+        let number = *self.last_numbers.lock().entry(role.clone()).and_modify(|last| *last += 1).or_insert(1);
+        let seat = (format!("{role}-{number}-{}", self.owner), self.drain.child_token());
+        let (supervisor, mesh, role, (name, drain)) = (self.clone(), mesh.clone(), role.clone(), seat.clone());
+        self.keepers.spawn(async move {
+            if let Err(error) = supervisor.keep(&mesh, &role, &name, drain, must_start).await {
+                supervisor.failure.send_replace(Some(format!("{error:#}")));
+            }
+        });
+        seat
+    }
+
+    /// Starts new replicas of the roles that have changed, and drains the old ones once `are_ready` says so.
+    /// A role that is gone stays, for the jobs that still name it.
+    pub async fn replace(
+        self: &Arc<Self>,
+        mesh: &Arc<Mesh>,
+        are_ready: impl AsyncFnOnce(&[String]) -> bool,
+    ) -> Result<()> {
+        Self::check(mesh)?;
+        let old = self.mesh.lock().clone();
+        // A role's fingerprint does not cover its models and tools.
+        let has_changed = |it: &&Role| {
+            matches!(it.kind, Kind::Llm(_))
+                || old.roles.get(&it.name).is_none_or(|old| old.fingerprint != it.fingerprint)
+        };
+        let start = |role: &Role| {
+            let keeps_scale = old.roles.get(&role.name).is_some_and(|old| old.replicas == role.replicas);
+            let scaled = self.roles.lock().get(&role.name).map(Vec::len).filter(|_| keeps_scale);
+            let count = if matches!(role.kind, Kind::External) { 0 } else { scaled.unwrap_or(role.replicas as usize) };
+            (role.name.clone(), (0..count).map(|_| self.seat(mesh, &role.name, false)).collect())
+        };
+        let mut spare: Vec<(Name, Vec<Seat>)> = mesh.roles.values().filter(has_changed).map(start).collect();
+        let is_ready =
+            are_ready(&spare.iter().flat_map(|it| &it.1).map(|(name, _)| name.clone()).collect::<Vec<_>>()).await;
+        if is_ready {
+            *self.mesh.lock() = mesh.clone();
+            spare
+                .iter_mut()
+                .for_each(|(role, seats)| std::mem::swap(seats, self.roles.lock().entry(role.clone()).or_default()));
         }
+        spare.iter().flat_map(|it| &it.1).for_each(|(_, drain)| drain.cancel());
+        ensure!(is_ready, "its replicas do not start");
+        Ok(())
     }
 
     pub fn seats(&self) -> Vec<String> {
-        self.roles.lock().values().flat_map(|seats| &seats.taken).map(|(seat, _)| seat.clone()).collect()
+        self.roles.lock().values().flatten().map(|(seat, _)| seat.clone()).collect()
     }
 
     /// Resolves when a replica turns out to be unable to start.
@@ -145,8 +179,15 @@ impl Supervisor {
     }
 
     /// With `must_start`, a replica that cannot start stops the mesh. Otherwise it is tried again.
-    async fn keep(&self, role: &str, seat: &str, drain: CancellationToken, mut must_start: bool) -> Result<()> {
-        let (mut backoff, definition) = (Duration::ZERO, serde_json::to_string(&self.mesh.source)? + "\n");
+    async fn keep(
+        &self,
+        mesh: &Mesh,
+        role: &str,
+        seat: &str,
+        drain: CancellationToken,
+        mut must_start: bool,
+    ) -> Result<()> {
+        let (mut backoff, definition) = (Duration::ZERO, serde_json::to_string(&mesh.source)? + "\n");
         while drain.run_until_cancelled(sleep(backoff)).await.is_some() {
             let started = Instant::now();
             let ended = match self.live(self.command(role, seat), &definition, &drain).await {

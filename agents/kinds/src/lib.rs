@@ -1,5 +1,6 @@
 //! The agents that need no Rust: `llm`, `command`, `rules`, `http` and `a2a`.
 
+pub mod checkup;
 mod command;
 mod http;
 mod lines;

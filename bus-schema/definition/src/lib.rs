@@ -32,6 +32,9 @@ pub use workflow::{
     Workflow,
 };
 
+/// Of `mesh.yaml`, for editors. The reader is the judge, and a test holds this to its keys.
+pub const JSON_SCHEMA: &str = include_str!("../mesh.schema.json");
+
 /// Names become parts of topic names, which Kafka restricts.
 pub fn is_name(text: &str) -> bool {
     (1..=64).contains(&text.len())

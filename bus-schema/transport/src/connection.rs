@@ -28,6 +28,17 @@ impl BusOptions {
         registry.chain(config).chain([("AGENTMESH_BUS", self.bus.to_string().into())]).collect()
     }
 
+    /// Connects, and creates nothing.
+    pub async fn check_broker(&self, mesh: &Mesh) -> Result<()> {
+        let BusAddress::Kafka(brokers) = &self.bus else { return Ok(()) };
+        kafka::check(brokers, self, mesh).await
+    }
+
+    pub async fn check_registry(&self) -> Result<()> {
+        let Some(url) = &self.schema_registry else { return Ok(()) };
+        crate::registry::Registry::new(url)?.check().await
+    }
+
     /// The options that the `AGENTMESH_*` variables give.
     pub fn from_env() -> Result<Self> {
         let command = <Self as clap::Args>::augment_args(clap::Command::new("agent"));

@@ -2,10 +2,12 @@
 
 use agentmesh_definition::{FILE_NAME, Loaded, Registered, Skill, TEAM_RULES};
 use anyhow::{Context, Result, anyhow, bail};
+use parking_lot::Mutex;
 use std::fs::{self, File, TryLockError};
 use std::io::{Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 use tempfile::NamedTempFile;
 
 const CONTRACTS: &str = "contracts.json";
@@ -16,6 +18,18 @@ pub struct MeshFolder {
     path: PathBuf,
     /// Where a trial keeps its state, apart from the real one.
     trial: Option<PathBuf>,
+}
+
+type Stamp = Option<(SystemTime, u64)>;
+
+/// The files of a definition, with those that it names in vain, as they were when it was read.
+pub struct Watched {
+    found: Vec<String>,
+    files: Vec<(PathBuf, Stamp)>,
+}
+
+fn stamp(path: &Path) -> Stamp {
+    fs::metadata(path).ok().and_then(|it| Some((it.modified().ok()?, it.len())))
 }
 
 /// The right to write the folder's state. The system frees it when the process ends, however it does.
@@ -65,7 +79,22 @@ impl MeshFolder {
     }
 
     pub fn load(&self) -> Result<Loaded> {
+        self.load_noting(&Mutex::default())
+    }
+
+    /// Also gives what tells whether loading again could give anything else.
+    pub fn load_watched(&self) -> (Result<Loaded>, Watched) {
+        let (found, files) = (self.found_files(), Mutex::default());
+        (self.load_noting(&files), Watched { found, files: files.into_inner() })
+    }
+
+    pub fn has_changed(&self, Watched { found, files }: &Watched) -> bool {
+        files.iter().any(|(path, seen)| stamp(path) != *seen) || self.found_files() != *found
+    }
+
+    fn load_noting(&self, files: &Mutex<Vec<(PathBuf, Stamp)>>) -> Result<Loaded> {
         let read = |file: &str| {
+            files.lock().push((self.path.join(file), stamp(&self.path.join(file))));
             let text = read_text(&self.path.join(file), MAX_DEFINITION_FILE_BYTES);
             // Line ends must not change the definition's hash.
             text.map(|text| text.replace("\r\n", "\n").replace('\r', "\n")).map_err(|error| error.to_string())

@@ -22,7 +22,7 @@ pub use catalog::{Catalog, StoredSchema, check_contracts};
 pub use codec::{Codec, Undecodable, Wire};
 pub use connection::{BusAddress, BusOptions, Connection, Destination};
 pub use dead_letters::DeadLetter;
-pub use folder::{FolderLock, MeshFolder, decode_text, read_text};
+pub use folder::{FolderLock, MeshFolder, Watched, decode_text, read_text};
 
 use agentmesh_messages::{MessageId, Millis};
 use std::time::{SystemTime, UNIX_EPOCH};

@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result, anyhow};
 use reqwest::Url;
-use schema_registry_converter::async_impl::schema_registry::{SrSettings, get_schema_by_id, post_schema};
+use schema_registry_converter::async_impl::schema_registry::{
+    SrSettings, get_all_subjects, get_schema_by_id, post_schema,
+};
 use schema_registry_converter::error::SRCError;
 use schema_registry_converter::schema_registry_common::{SchemaType, SuppliedSchema};
 use std::time::Duration;
@@ -34,6 +36,10 @@ impl Registry {
         let schema = SuppliedSchema::new(Some(subject.to_owned()), SchemaType::Avro, schema.to_owned());
         let registered = post_schema(&self.settings, subject.to_owned(), schema).await;
         registered.map(|schema| schema.id).map_err(|error| self.explain(&format!("register {subject} with"), error))
+    }
+
+    pub async fn check(&self) -> Result<()> {
+        get_all_subjects(&self.settings).await.map(drop).map_err(|error| self.explain("reach", error))
     }
 
     /// `None` where the registry does not know the id. An outage is an error.

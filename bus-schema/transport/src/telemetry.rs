@@ -78,16 +78,18 @@ impl<'w> FormatFields<'w> for JobFields {
     }
 }
 
+pub fn otlp_setting(name: &str) -> Option<String> {
+    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}")).or(variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+}
+
 /// Starts exporting, where an OTLP endpoint is set. `OTEL_SERVICE_NAME` overrides `service`.
 pub fn init_traces(mesh: &str, service: &str) -> Result<()> {
-    let setting = |name| {
-        variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}")).or(variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
-    };
-    let is_wanted = variable("OTEL_TRACES_EXPORTER").map_or(setting("ENDPOINT").is_some(), |it| it.contains("otlp"));
+    let is_wanted =
+        variable("OTEL_TRACES_EXPORTER").map_or(otlp_setting("ENDPOINT").is_some(), |it| it.contains("otlp"));
     if !is_wanted || variable("OTEL_SDK_DISABLED").is_some_and(|it| it.eq_ignore_ascii_case("true")) {
         return Ok(());
     }
-    let exporter = match setting("PROTOCOL") {
+    let exporter = match otlp_setting("PROTOCOL") {
         Some(_) => SpanExporter::builder().build(),
         None => SpanExporter::builder().with_http().with_protocol(Protocol::HttpBinary).build(),
     };

@@ -3,6 +3,7 @@
 mod batch;
 mod check;
 mod cost;
+mod doctor;
 mod going_back;
 mod init;
 mod jobs;
@@ -18,11 +19,12 @@ mod tokens;
 pub use batch::count as count_rows;
 pub use init::template_names;
 
-use crate::Exit;
-use crate::args::{Command, Target};
+use crate::args::{Arguments, Command, Target};
 use crate::session::Session;
+use crate::{Exit, print};
 use agentmesh_service::Feedback;
 use anyhow::Result;
+use clap::CommandFactory;
 
 pub async fn execute(command: Command) -> Result<Exit> {
     match command {
@@ -41,6 +43,13 @@ pub async fn execute(command: Command) -> Result<Exit> {
                 learning::feedback(&it.client, &job, Feedback { quality, step }, target.json).await
             })
             .await
+        }
+        Command::Doctor(place) => doctor::doctor(&place).await,
+        Command::Schema => Ok(print::line(agentmesh_definition::JSON_SCHEMA.trim_end()).map(|()| Exit::Done)?),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "agentmesh", &mut script);
+            Ok(print::line(String::from_utf8_lossy(&script)).map(|()| Exit::Done)?)
         }
         Command::Deploy(arguments) => crate::deploy::deploy(&arguments),
         Command::Run(arguments) => run::run(arguments).await,

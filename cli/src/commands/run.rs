@@ -40,13 +40,14 @@ pub async fn run(Run { place, input, each, workflow, json }: Run) -> Result<Exit
             name_absent_roles(&mesh);
             Session::hosted(&folder, lock, mesh.clone(), &place.bus).await?
         }
-        Holder::Other { server, .. } if server.transient => {
+        Holder::Other { server } if server.transient => {
             bail!("another command is running this mesh; wait for it, or start `agentmesh up`, which many can share")
         }
-        Holder::Other { definition, .. } if definition != mesh.hash => {
-            bail!("the mesh that is running here has an older definition; restart it, or use `agentmesh submit`")
+        Holder::Other { server } => {
+            let client = server.client()?;
+            await_definition(&client, &mesh).await?;
+            Session::attached(client)
         }
-        Holder::Other { server, .. } => Session::attached(server.client()?),
     };
     session.name_earlier_jobs().await?;
     let client = session.client.clone();
@@ -66,6 +67,17 @@ pub async fn run(Run { place, input, each, workflow, json }: Run) -> Result<Exit
     };
     let result = session.work(task).await;
     session.close(result).await
+}
+
+/// `up` takes a moment to apply a definition that has just been saved.
+async fn await_definition(client: &Client, mesh: &Mesh) -> Result<()> {
+    for _ in 0..100 {
+        if client.get::<serde_json::Value>(&["mesh"], &[]).await?["definition"] == mesh.hash.as_str() {
+            return Ok(());
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+    bail!("the mesh that is running here has an older definition; see its log, restart it, or use `agentmesh submit`")
 }
 
 fn name_absent_roles(mesh: &Mesh) {

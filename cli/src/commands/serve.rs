@@ -16,7 +16,8 @@ const USUAL_ADDRESS: &str = "127.0.0.1:7700";
 
 pub async fn serve(Serve { place, listen }: Serve, with_replicas: bool) -> Result<Exit> {
     let folder = MeshFolder::at(&place.dir)?;
-    let mesh = Arc::new(folder.load()?.mesh);
+    let (loaded, watched) = folder.load_watched();
+    let mesh = Arc::new(loaded?.mesh);
     if with_replicas {
         Supervisor::check(&mesh)?;
     }
@@ -25,7 +26,7 @@ pub async fn serve(Serve { place, listen }: Serve, with_replicas: bool) -> Resul
         Holder::Other { .. } if !with_replicas && place.bus.bus != BusAddress::Embedded => {
             (1..).find_map(|number| folder.try_lock(number).transpose()).expect("some number is free")?
         }
-        Holder::Other { server, .. } => bail!("this folder's mesh is already running, at {}", server.url),
+        Holder::Other { server } => bail!("this folder's mesh is already running, at {}", server.url),
     };
     let listener = match host::listen(listen.as_deref().unwrap_or(USUAL_ADDRESS)).await {
         Err(_) if listen.is_none() => host::listen("127.0.0.1:0").await?,
@@ -48,6 +49,7 @@ pub async fn serve(Serve { place, listen }: Serve, with_replicas: bool) -> Resul
         tokio::select! {
             () = signal => Ok(Exit::Done),
             error = host.failure() => Err(error),
+            never = crate::reload::follow(&host, &folder, watched), if with_replicas => match never {},
         }
     };
     let result = served.await;

@@ -59,7 +59,7 @@ impl Orchestrator {
         wait: Option<(Until, Duration)>,
     ) -> Result<JobLine, Denial> {
         let Conversation { transcript, mesh, status, .. } = self.conversation(job).await?;
-        let mesh = if request.same_definition { &mesh } else { &self.mesh };
+        let mesh = if request.same_definition { &mesh } else { &self.mesh() };
         let seed = transcript.fork(mesh, &request.from, request.output).map_err(Denial::Invalid)?;
         let submit = Submit {
             text_cells: transcript.has_text_cells(),
@@ -76,9 +76,10 @@ impl Orchestrator {
         wait: Option<(Until, Duration)>,
     ) -> Result<JobLine, Denial> {
         let transcript = self.conversation(job).await?.transcript;
+        let mesh = self.mesh();
         let (seed, input) =
-            transcript.replay(&self.mesh, &request.step, request.agent.as_deref()).map_err(Denial::Invalid)?;
-        self.post_job(self.signed(seeded(&self.mesh, REPLAY, input, &seed)?), wait).await
+            transcript.replay(&mesh, &request.step, request.agent.as_deref()).map_err(Denial::Invalid)?;
+        self.post_job(self.signed(seeded(&mesh, REPLAY, input, &seed)?), wait).await
     }
 
     fn signed(&self, submit: Submit) -> Submit {

@@ -121,8 +121,8 @@ impl Orchestrator {
         let known = if fingerprint.is_some() { self.projection.status(&job)? } else { None };
         let receipt = match &known {
             Some(status) => is_same(status).map(|()| None)?,
-            None if watch.announce() + self.projection.open_jobs() >= self.mesh.max_open_jobs.into() => {
-                let limit = self.mesh.max_open_jobs;
+            None if watch.announce() + self.projection.open_jobs() >= self.mesh().max_open_jobs.into() => {
+                let limit = self.mesh().max_open_jobs;
                 return Err(Denial::Full(format!(
                     "{limit} jobs are open, which is `max_open_jobs`; try again once some have ended"
                 )));
@@ -161,14 +161,15 @@ impl Orchestrator {
         if subject.as_ref().is_some_and(|subject| subject.chars().count() > MAX_SUBJECT_CHARS) {
             return Err(Denial::Invalid(format!("a subject has at most {MAX_SUBJECT_CHARS} characters")));
         }
-        let workflow = self.mesh.workflow(workflow.as_deref()).map_err(Denial::Invalid)?.name.clone();
+        let mesh = self.mesh();
+        let workflow = mesh.workflow(workflow.as_deref()).map_err(Denial::Invalid)?.name.clone();
         let input = input.ok_or_else(|| Denial::Invalid("the field `input` is missing".to_owned()))?;
         check_input(&input)?;
         let (job, fingerprint) = match id {
             Some(id) => (id.parse().map_err(Denial::Invalid)?, Some(fingerprint(&workflow, &input, text_cells)?)),
             None => (JobId::generate(now(), random() as u64), None),
         };
-        let (definition, trace_context) = (self.mesh.hash.clone(), telemetry::new_trace());
+        let (definition, trace_context) = (mesh.hash.clone(), telemetry::new_trace());
         Ok(Submit {
             job,
             workflow,

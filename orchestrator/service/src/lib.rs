@@ -33,7 +33,7 @@ use anyhow::{Context, Result};
 use drafts::Drafts;
 use learning::Learning;
 use metrics::Metrics;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use people::{Flags, Notices, Signer};
 use projection::Projection;
 use pulse::Pulse;
@@ -46,7 +46,8 @@ use tokio_util::task::TaskTracker;
 use watchers::Watchers;
 
 pub struct Orchestrator {
-    mesh: Arc<Mesh>,
+    /// The definition of new jobs.
+    mesh: RwLock<Arc<Mesh>>,
     bus_address: BusAddress,
     connection: Connection,
     /// Under this name a restarted process has its partitions again at once.
@@ -82,11 +83,7 @@ impl Orchestrator {
     ) -> Result<Arc<Self>> {
         let notices = Notices::new(folder, url)?;
         let connection = Connection::host(bus, folder, &lock, &mesh).await?;
-        let (registered, ()) = tokio::try_join!(
-            connection.catalog.register(mesh.roles.values()),
-            connection.catalog.publish_definition(&mesh)
-        )?;
-        folder.keep_registered(&registered)?;
+        publish(&connection, folder, &mesh).await?;
         let (path, partitions) = (folder.state(&format!("projection-{}.db", lock.number)), connection.bus.partitions());
         let projection = Projection::open(&path, &connection.catalog.identity().await?, partitions)?;
         let orchestrator = Arc::new(Self {
@@ -107,7 +104,7 @@ impl Orchestrator {
             stopping: CancellationToken::new(),
             failure: Mutex::default(),
             _lock: lock,
-            mesh,
+            mesh: mesh.into(),
             connection,
             projection,
         });
@@ -172,8 +169,13 @@ impl Orchestrator {
         &self.seat
     }
 
-    pub fn mesh(&self) -> &Arc<Mesh> {
-        &self.mesh
+    pub fn mesh(&self) -> Arc<Mesh> {
+        self.mesh.read().clone()
+    }
+
+    /// New jobs get this definition.
+    pub async fn deploy(&self, folder: &MeshFolder, mesh: Arc<Mesh>) -> Result<()> {
+        publish(&self.connection, folder, &mesh).await.map(|()| *self.mesh.write() = mesh)
     }
 
     /// Resolves once each of these seats has a replica that takes requests.
@@ -208,6 +210,12 @@ impl Orchestrator {
     async fn until_stopped(&self, task: impl Future<Output = Result<()>>) -> Result<()> {
         self.stopping.run_until_cancelled(task).await.unwrap_or(Ok(()))
     }
+}
+
+async fn publish(connection: &Connection, folder: &MeshFolder, mesh: &Arc<Mesh>) -> Result<()> {
+    let catalog = &connection.catalog;
+    let (registered, ()) = tokio::try_join!(catalog.register(mesh.roles.values()), catalog.publish_definition(mesh))?;
+    folder.keep_registered(&registered)
 }
 
 /// Why a client's request was not carried out.

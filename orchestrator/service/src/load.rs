@@ -24,7 +24,7 @@ impl Orchestrator {
     pub(crate) fn load(&self) -> LoadView {
         let Census { pending, running, needs_review, roles: backlogs } = self.roster.census();
         let mut roles: IndexMap<Name, RoleLoad> =
-            self.mesh.roles.keys().map(|role| (role.clone(), RoleLoad::default())).collect();
+            self.mesh().roles.keys().map(|role| (role.clone(), RoleLoad::default())).collect();
         backlogs.into_iter().for_each(|(role, backlog)| roles.entry(role).or_default().backlog = backlog);
         for replica in self.roster.live().into_iter().filter(|replica| replica.ready) {
             if let Some(role) = roles.get_mut(&replica.role) {

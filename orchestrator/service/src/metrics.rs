@@ -167,7 +167,7 @@ impl Metrics {
 impl Orchestrator {
     /// In the OpenMetrics format.
     pub(crate) fn scrape(&self) -> String {
-        let (LoadView { jobs, roles }, mut gauges) = (self.load(), registry(&self.mesh));
+        let (LoadView { jobs, roles }, mut gauges) = (self.load(), registry(&self.mesh()));
         let mut gauge = |name, help, values: &mut dyn Iterator<Item = (Labels<1>, f64)>| {
             let family = add(&mut gauges, name, help, Family::<Labels<1>, Gauge<f64, AtomicU64>>::default());
             values.for_each(|(labels, value)| _ = family.get_or_create(&labels).set(value));

@@ -14,13 +14,14 @@ mod throttle;
 mod tools;
 
 pub(crate) use access::Access;
+pub(crate) use model::Caller;
 
 use agentmesh_definition::{self as definition, ConfidenceSource, Contract, Kind, Mesh};
 use agentmesh_messages::Name;
 use agentmesh_sdk::{Agent, Fault, Reply, Request, code};
 use answer::{Asked, Form};
 use genai::chat::{ChatMessage, ChatOptions, ChatRequest, Tool, ToolChoice};
-use model::{Call, Caller, Said, Unanswered};
+use model::{Call, Said, Unanswered};
 use notes::{Note, Notes};
 use std::path::Path;
 use tokio::time::timeout;

@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout};
 
 const BYTES_IN_A_TOKEN: usize = 4;
 
-pub(super) struct Caller {
+pub(crate) struct Caller {
     client: Client,
     target: ServiceTarget,
     pub access: Access,
@@ -121,6 +121,13 @@ impl Caller {
             .filter(|role| matches!(&role.kind, Kind::Llm(llm) if llm.models().any(|it| it == name)));
         let (users, throttle) = (users.map(|role| role.name.clone()).collect(), Throttle::new(model.limits));
         Ok(Self { target: access.target(&client).await?, client, access, model, users, throttle })
+    }
+
+    /// The smallest call that shows the address, the key and the name to be right.
+    pub async fn greet(&self) -> anyhow::Result<()> {
+        let (chat, options) = (ChatRequest::from_user("Say yes."), ChatOptions::default().with_max_tokens(16));
+        let answer = self.client.exec_chat(self.target.clone(), chat, Some(&options)).await;
+        answer.map(drop).map_err(|error| anyhow::anyhow!(self.access.fault(&error, false).detail))
     }
 
     /// A failure with no error is a timeout.

@@ -131,3 +131,28 @@ fn a_step_reads_only_what_its_source_promises() {
         assert_eq!(read(&reading(expression)).unwrap().warnings.len(), warnings, "{expression}");
     }
 }
+
+#[test]
+fn the_editors_schema_takes_every_example_and_has_every_key() {
+    let (home, schema) =
+        (std::path::Path::new(env!("CARGO_MANIFEST_DIR")), serde_json::from_str(crate::JSON_SCHEMA).unwrap());
+    let (schema, files) = (crate::Schema::compile(schema).unwrap(), |folder| {
+        std::fs::read_dir(home.join(folder)).unwrap().map(|it| it.unwrap().path())
+    });
+    let check = |text: &str| {
+        let json = Reader::new(&|_| Err(String::new()), &|_| true).json(&yaml::parse(text).ok().unwrap());
+        schema.check(&agentmesh_messages::Json::of(&json))
+    };
+    files("../../examples").for_each(|it| check(&std::fs::read_to_string(it.join("mesh.yaml")).unwrap()).unwrap());
+    assert!(check(SMALL).is_ok() && check(&SMALL.replace("agent: a", "agnet: a")).is_err());
+    for file in files("src/read").filter(|it| !it.ends_with("skills.rs") && !it.ends_with("tests.rs")) {
+        let source = std::fs::read_to_string(file).unwrap();
+        for key in [".get(\"", ".entry(\""]
+            .iter()
+            .flat_map(|call| source.split(call).skip(1))
+            .filter_map(|it| it.split('"').next())
+        {
+            assert!(crate::JSON_SCHEMA.contains(&format!("\"{key}\": ")), "the schema lacks `{key}`");
+        }
+    }
+}

@@ -35,10 +35,18 @@ struct Kafka {
     membership: Mutex<Option<assignment::Membership>>,
 }
 
+fn config(brokers: &str, options: &BusOptions, mesh: &Mesh) -> Result<Config> {
+    let properties = properties::read(options.kafka_config.as_deref())?;
+    Ok(Config { brokers: brokers.to_owned(), mesh: mesh.name.clone(), properties })
+}
+
+pub async fn check(brokers: &str, options: &BusOptions, mesh: &Mesh) -> Result<()> {
+    Topics::check_access(&config(brokers, options, mesh)?).await
+}
+
 /// Connects, creates the topics of the mesh and of these roles where they are missing, and checks their settings.
 pub async fn connect(brokers: &str, options: &BusOptions, mesh: &Mesh, roles: Vec<&Name>) -> Result<Arc<dyn Bus>> {
-    let properties = properties::read(options.kafka_config.as_deref())?;
-    let config = Config { brokers: brokers.to_owned(), mesh: mesh.name.clone(), properties };
+    let config = config(brokers, options, mesh)?;
     let topics = Topics::prepare(&config, &roles, mesh.retention).await?;
     let producer = Arc::new(Producer::new(&config)?);
     Ok(Arc::new(Kafka { config, topics, producer, membership: Mutex::default(), trimmer: Trimmer::default() }))

@@ -83,6 +83,10 @@ impl Topics {
         [Lane::Urgent, Lane::Normal].map(|lane| self.queue(role, lane).into_owned())
     }
 
+    pub async fn check_access(config: &Config) -> Result<()> {
+        Cluster::reach(config, probe(config)?).await.map(drop)
+    }
+
     pub async fn prepare(config: &Config, roles: &[&Name], retention: Millis) -> Result<Self> {
         let mesh = &config.mesh;
         let mut logs = Topic::ALL.map(|topic| log_layout(mesh, topic));
@@ -91,19 +95,8 @@ impl Topics {
         let mut queues: foldhash::HashMap<_, _> = roles.iter().copied().map(lanes).collect();
         let mut layouts: Vec<&mut Layout> = logs.iter_mut().chain(queues.values_mut().flatten()).collect();
 
-        let probe: Arc<BaseConsumer<Hooks>> = Arc::new(config.client(&[]).create_with_context(quiet())?);
-        let survey = async || {
-            let probe = probe.clone();
-            let cluster = tokio::task::spawn_blocking(move || Cluster::survey(&probe)).await?;
-            cluster.map_err(|cause| {
-                let trouble = match cause.to_string().to_lowercase() {
-                    text if text.contains("authentication failed") => "the user name or password is wrong for",
-                    text if text.contains("certificate") => "there is a certificate problem with",
-                    _ => "cannot reach",
-                };
-                cause.context(format!("{trouble} a Kafka broker at {}", config.brokers))
-            })
-        };
+        let probe = probe(config)?;
+        let survey = async || Cluster::reach(config, probe.clone()).await;
         let mut cluster = survey().await?;
 
         let missing: Vec<&Layout> =
@@ -134,7 +127,22 @@ struct Cluster {
     topics: HashMap<String, (Partition, usize)>,
 }
 
+fn probe(config: &Config) -> Result<Arc<BaseConsumer<Hooks>>> {
+    Ok(Arc::new(config.client(&[]).create_with_context(quiet())?))
+}
+
 impl Cluster {
+    async fn reach(config: &Config, probe: Arc<BaseConsumer<Hooks>>) -> Result<Self> {
+        tokio::task::spawn_blocking(move || Self::survey(&probe)).await?.map_err(|cause| {
+            let trouble = match cause.to_string().to_lowercase() {
+                text if text.contains("authentication failed") => "the user name or password is wrong for",
+                text if text.contains("certificate") => "there is a certificate problem with",
+                _ => "cannot reach",
+            };
+            cause.context(format!("{trouble} a Kafka broker at {}", config.brokers))
+        })
+    }
+
     fn survey(probe: &BaseConsumer<Hooks>) -> Result<Self> {
         let metadata = probe.fetch_metadata(None, CONNECT_TIMEOUT).map_err(|error| {
             (0..20).for_each(|_| drop(probe.poll(Duration::ZERO)));

@@ -14,7 +14,7 @@ pub(super) async fn drift(api: Shared) -> Json<Vec<DriftView>> {
 }
 
 pub(super) async fn accept(api: Shared, Path(role): Path<String>) -> Answer<Vec<DriftView>> {
-    let role = api.orchestrator.mesh.role(&role).map_err(Denial::NotFound)?.name.clone();
+    let role = api.orchestrator.mesh().role(&role).map_err(Denial::NotFound)?.name.clone();
     api.orchestrator.catch_up_on_lessons().await;
     api.orchestrator.teach([(role, vec![Lesson::Accepted])]).await?;
     Ok(Json(api.orchestrator.drift()))

@@ -92,7 +92,8 @@ pub(super) async fn scale(
     bytes: Result<Bytes, BytesRejection>,
 ) -> Answer<Scale> {
     let Scale { replicas } = body(bytes)?;
-    let role = api.orchestrator.mesh.role(&role).map_err(Denial::NotFound)?;
+    let mesh = api.orchestrator.mesh();
+    let role = mesh.role(&role).map_err(Denial::NotFound)?;
     let unsupervised =
         || format!("only `agentmesh up` scales a role; here, start or stop `agentmesh agent {}`", role.name);
     let scale = api.scale.get().ok_or_else(|| Denial::Conflict(unsupervised()))?;

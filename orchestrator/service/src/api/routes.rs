@@ -152,7 +152,7 @@ pub(super) async fn agents(api: Shared) -> Json<Vec<ReplicaView>> {
 }
 
 pub(super) async fn mesh(api: Shared) -> Json<Value> {
-    let mesh = &api.orchestrator.mesh;
+    let mesh = &api.orchestrator.mesh();
     let step = |step: &Step| {
         let (name, body, waits_for) = (&step.name, step.body(), &step.waits_for);
         let (agents, helpers) = (body.work.roles(), body.helpers());

@@ -166,7 +166,7 @@ impl Orchestrator {
             known.bytes_since_snapshot =
                 if snapshot.is_some() { 0 } else { known.bytes_since_snapshot + stored.payload.len() };
             if snapshots.get(role).is_none_or(|(below, _)| stored.offset >= *below) {
-                Arc::make_mut(known.records.entry(role.clone()).or_default()).learn(lessons, *at, self.mesh.drift);
+                Arc::make_mut(known.records.entry(role.clone()).or_default()).learn(lessons, *at, self.mesh().drift);
             }
         }
         known.below = end.or(records.last().map(|it| it.offset + 1)).unwrap_or(known.below);
@@ -197,7 +197,7 @@ impl Orchestrator {
         let _turn = self.learning.flushing.lock().await;
         let (pending, mut lines) = (std::mem::take(&mut *self.learning.pending.lock()), Vec::new());
         for (role, (mut tally, lessons)) in pending {
-            tally.version = self.mesh.roles.get(&role).and_then(|it| it.contract.schema_version.clone());
+            tally.version = self.mesh().roles.get(&role).and_then(|it| it.contract.schema_version.clone());
             let all: Vec<_> = [Lesson::Calls(tally.into())].into_iter().chain(lessons).collect();
             lines.extend(all.chunks(LESSONS_IN_A_LINE).map(|chunk| (role.clone(), chunk.to_vec())));
         }

@@ -57,8 +57,14 @@ impl Orchestrator {
         let _ = tokio::time::timeout(Duration::from_secs(2), self.flush_lessons()).await;
     }
 
-    fn records(&self) -> impl Iterator<Item = (&Name, Arc<Record>)> {
-        self.mesh.roles.keys().map(|role| (role, self.learning.record(role).unwrap_or_default()))
+    fn records(&self) -> impl Iterator<Item = (Name, Arc<Record>)> {
+        let all: Vec<_> = self
+            .mesh()
+            .roles
+            .keys()
+            .map(|role| (role.clone(), self.learning.record(role).unwrap_or_default()))
+            .collect();
+        all.into_iter()
     }
 
     pub(crate) fn drift(&self) -> Vec<DriftView> {
@@ -69,9 +75,9 @@ impl Orchestrator {
             let rates = Tally::PARTS.into_iter().map(Name::new_static).zip(tally.parts().map(rates)).collect();
             Window { since: *since, requests: tally.context.of, rates }
         };
-        let view = |(role, record): (&Name, Arc<Record>)| DriftView {
-            role: role.clone(),
-            alerts: record.drift.alerts(now(), self.mesh.drift).cloned().collect(),
+        let view = |(role, record): (Name, Arc<Record>)| DriftView {
+            role,
+            alerts: record.drift.alerts(now(), self.mesh().drift).cloned().collect(),
             windows: record.drift.windows.iter().map(window).collect(),
             reliability: record.calibration.curve(),
             calibration_error: record.calibration.error(),
@@ -80,10 +86,10 @@ impl Orchestrator {
     }
 
     pub(crate) fn untold_alerts(&self) -> Vec<(Name, Alert)> {
-        let of = |(role, record): (&Name, Arc<Record>)| {
+        let of = |(role, record): (Name, Arc<Record>)| {
             record
                 .drift
-                .alerts(now(), self.mesh.drift)
+                .alerts(now(), self.mesh().drift)
                 .filter(|it| !it.alerted)
                 .map(|it| (role.clone(), it.clone()))
                 .collect::<Vec<_>>()
@@ -109,6 +115,6 @@ impl Orchestrator {
             rewards.get(&Mode::Learning).zip(rewards.get(&Mode::Statistics)).and_then(|(a, b)| a.p_value_against(b));
         let rewards =
             rewards.into_iter().filter_map(|(mode, it)| Some((mode, (it.count as u64, it.mean()?)))).collect();
-        SchedulerView { mode: self.mesh.scheduler.mode, actions, rewards, p_value }
+        SchedulerView { mode: self.mesh().scheduler.mode, actions, rewards, p_value }
     }
 }

@@ -149,8 +149,9 @@ impl<'a> Outlet<'a> {
             self.sending.push_back((since, 1, connection.post(destination(&message, shard), message)));
         }
         self.orchestrator.learning.gather(&observed);
+        let mesh = self.orchestrator.mesh();
         for observed in &observed {
-            self.orchestrator.metrics.record(observed, &self.orchestrator.mesh);
+            self.orchestrator.metrics.record(observed, &mesh);
             spans::record(observed);
         }
     }

@@ -18,7 +18,7 @@ const CHECKPOINT_BYTES: usize = 2 << 20;
 const CHEAP_BYTES: usize = 8 << 20;
 
 fn period(orchestrator: &Orchestrator) -> Duration {
-    Duration::from_millis((orchestrator.mesh.retention / 20).clamp(1000, 60_000) as u64)
+    Duration::from_millis((orchestrator.mesh().retention / 20).clamp(1000, 60_000) as u64)
 }
 
 pub(super) struct Trimming<'a> {
@@ -55,7 +55,7 @@ impl<'a> Trimming<'a> {
 
     async fn survey(&self, outlet: &Outlet<'_>) -> Result<Option<Expiry>> {
         let Some(highest) = outlet.writer.highest_floor() else { return Ok(None) };
-        let (partition, cutoff) = (self.partition, now() - self.orchestrator.mesh.retention);
+        let (partition, cutoff) = (self.partition, now() - self.orchestrator.mesh().retention);
         let survey = self.orchestrator.projection.query(move |store| {
             let floor = store.first_batch(partition, 0, cutoff)?.map_or(highest, |(offset, _)| offset.min(highest));
             let expiry = Expiry { partition, floor, cutoff };
@@ -98,7 +98,7 @@ async fn free_logs(Orchestrator { connection, projection, .. }: &Orchestrator, p
 async fn free_blobs(orchestrator: &Orchestrator, partition: Partition) -> Result<()> {
     let bus = &orchestrator.connection.bus;
     let old = bus.bounds(Topic::Blobs, partition).await?;
-    sleep(Duration::from_millis(2 * orchestrator.mesh.request_life() as u64)).await;
+    sleep(Duration::from_millis(2 * orchestrator.mesh().request_life() as u64)).await;
     if !old.is_empty() {
         let replies_end = bus.bounds(Topic::Inbox, partition).await?.end;
         while orchestrator.projection.cursor(partition).last.inbox < replies_end {
@@ -109,7 +109,8 @@ async fn free_blobs(orchestrator: &Orchestrator, partition: Partition) -> Result
     Ok(())
 }
 
-async fn free_queues(Orchestrator { connection, mesh, .. }: &Orchestrator, is_our_turn: bool) -> Result<()> {
+async fn free_queues(orchestrator: &Orchestrator, is_our_turn: bool) -> Result<()> {
+    let (connection, mesh) = (&orchestrator.connection, orchestrator.mesh());
     if is_our_turn {
         for role in mesh.roles.keys() {
             connection.bus.trim_queue(role, now() - mesh.retention).await?;

@@ -141,12 +141,12 @@ impl Orchestrator {
         };
 
         let flags: Vec<_> = self.flags.raised().into_iter().filter(|flag| !flag.alerted && own.contains(&0)).collect();
-        if !flags.is_empty() && has_taken(webhook.post(&notices.about_flags(&self.mesh.name, &flags)).await) {
+        if !flags.is_empty() && has_taken(webhook.post(&notices.about_flags(&self.mesh().name, &flags)).await) {
             self.flags.mark_alerted(&self.connection, &flags).await?;
         }
 
         let alerts = if own.contains(&0) { self.untold_alerts() } else { Vec::new() };
-        if !alerts.is_empty() && has_taken(webhook.post(&notices.about_drift(&self.mesh.name, &alerts)).await) {
+        if !alerts.is_empty() && has_taken(webhook.post(&notices.about_drift(&self.mesh().name, &alerts)).await) {
             self.teach(alerts.into_iter().map(|(role, it)| (role, vec![Lesson::Told(it.id)]))).await?;
         }
 
@@ -159,7 +159,7 @@ impl Orchestrator {
         for (key, group) in groups {
             let reviews: Vec<_> = group.iter().map(|(_, review)| review).collect();
             if !sent_at.contains_key(&key)
-                && has_taken(webhook.post(&notices.about_reviews(&self.mesh.name, &reviews)).await)
+                && has_taken(webhook.post(&notices.about_reviews(&self.mesh().name, &reviews)).await)
             {
                 sent_at.insert(key, Instant::now());
                 self.journal_delivery(group).await;

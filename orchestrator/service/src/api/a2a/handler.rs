@@ -38,7 +38,7 @@ impl Handler {
         }
         let Some(id) = message.task_id.as_ref().filter(|id| !id.is_empty()) else {
             self.caller.require(Right::Submitter)?;
-            let mesh = &self.orchestrator.mesh;
+            let mesh = &self.orchestrator.mesh();
             let submission = Submission {
                 workflow: Some(self.workflow.clone()),
                 input: Some(tasks::input(message, &mesh.input_fields(&mesh.workflows[&self.workflow]))),

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use tower::ServiceExt;
 
 pub(super) async fn card(api: Shared, workflow: Option<Path<String>>, headers: HeaderMap) -> Answer<AgentCard> {
-    let mesh = &api.orchestrator.mesh;
+    let mesh = &api.orchestrator.mesh();
     // Cards are public, so a wrong name must not list the others.
     let no_card = |_| Denial::NotFound("a workflow's card is under /a2a/WORKFLOW".to_owned());
     let workflow = mesh.workflow(workflow.as_deref().map(String::as_str)).map_err(no_card)?;
@@ -64,7 +64,7 @@ pub(super) async fn call(
     Path(workflow): Path<String>,
     mut request: Request,
 ) -> Result<Response, Denial> {
-    let workflow = api.orchestrator.mesh.workflow(Some(&workflow)).map_err(Denial::NotFound)?.name.clone();
+    let workflow = api.orchestrator.mesh().workflow(Some(&workflow)).map_err(Denial::NotFound)?.name.clone();
     let handler = Handler { orchestrator: api.orchestrator.clone(), caller: caller.0, workflow };
     // The SDK's router serves its own root.
     let query = request.uri().query().unwrap_or_default();

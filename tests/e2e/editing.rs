@@ -1,0 +1,55 @@
+//! What helps while a mesh is written: saving under `up`, and `doctor`.
+
+use crate::harness::model::saying;
+use crate::harness::{Bus, Mesh, Server, eventually};
+use serde_json::json;
+
+on_both_buses!(a_saved_change_applies_to_new_jobs_and_a_broken_one_to_none);
+
+const FIRST: &str = "models: {default: {name: m, base_url: '${SERVER}'}}
+agents:
+  waiter: {command: SCRIPTED}
+  writer: {llm: {prompt_file: prompt.md}}
+workflows:
+  main:
+    steps:
+      wait: {agent: waiter, if: '{{ input.waits }}', with: {script: {hold_until: go}}}
+      write: {agent: writer, needs: wait}
+    output: '{{ steps.write }}'";
+
+fn a_saved_change_applies_to_new_jobs_and_a_broken_one_to_none(bus: Bus) {
+    let server = Server::start(|_, request| saying(request["messages"][1]["content"].as_str().unwrap()));
+    let mesh = Mesh::new(bus, FIRST).with("SERVER", &server.url);
+    mesh.write("prompt.md", "one");
+    let (up, api) = mesh.serve("up");
+    let (open, now) = (api.submit(json!({"waits": true})), json!({"waits": false}));
+    mesh.write("prompt.md", "two");
+    assert_eq!(mesh.run(now.clone()).exits(0).line()["output"], "two");
+
+    mesh.define(&FIRST.replace("prompt.md", "other.md").replace("writer", "author"));
+    eventually("the report", || up.errors().contains("cannot read `other.md`").then_some(()));
+    assert_eq!(api.run(now.clone())["output"], "two");
+    mesh.write("other.md", "three");
+    eventually("the new role", || (api.run(now.clone())["output"] == "three").then_some(()));
+    mesh.write("go", "");
+    assert_eq!((&api.settled(&open)["output"], mesh.calls().len()), (&json!("one"), 1));
+}
+
+#[test]
+fn doctor_tries_each_part_and_names_what_is_wrong() {
+    let server = Server::start(|number, _| {
+        if number == 0 { saying("yes") } else { (401, json!({"error": {"message": "sk-secret is wrong"}})) }
+    });
+    let mesh = Mesh::new(Bus::Kafka, &FIRST.replace("name: m", "name: m, api_key_env: KEY"))
+        .with("SERVER", &server.url)
+        .with("KEY", "sk-secret");
+    let mesh = mesh
+        .with("OTEL_EXPORTER_OTLP_ENDPOINT", &server.url)
+        .with("AGENTMESH_SCHEMA_REGISTRY", &crate::harness::service("REGISTRY"));
+    mesh.write("prompt.md", "one");
+    assert_eq!(mesh.cli(&["doctor"]).exits(0).output.matches("ok  ").count(), 7);
+    mesh.write("mesh.yaml", mesh.read("mesh.yaml").replace("python3", "pyhton"));
+    let report = mesh.cli(&["doctor"]).exits(1).output;
+    assert!(report.contains("401 Unauthorized: [key] is wrong") && report.contains("no program `pyhton`"), "{report}");
+    assert!(!mesh.path(".agentmesh").exists() && mesh.cli(&["completions", "bash"]).exits(0).output.contains("doctor"));
+}
