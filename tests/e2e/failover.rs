@@ -144,6 +144,20 @@ fn a_second_orchestrator_takes_over_and_the_first_does_no_harm_when_it_wakes() {
 }
 
 #[test]
+fn a_second_copy_of_a_request_is_not_run_by_the_next_replica() {
+    let mesh = Mesh::timed(Bus::Kafka, "");
+    let (first, (_orchestrator, api)) = (mesh.start(&["agent", "worker"]), mesh.serve("orchestrator"));
+    let (answered, running) = (api.run(json!({})), api.submit(json!({"sleep": 8})));
+    mesh.await_timed_calls(2);
+    first.signal(Signal::TERM);
+    let _second = mesh.start(&["agent", "worker"]);
+    api.run(json!({}));
+    kafka_admin(&service("KAFKA"), &["double", &format!("{}.role.worker", mesh.name), "3"]);
+    all_done(&api, &[answered, running, api.run(json!({"sleep": 1}))]);
+    assert_eq!(mesh.timed_calls().len(), 4);
+}
+
+#[test]
 fn rewound_offsets_change_no_job_that_has_ended() {
     let mesh = Mesh::timed(Bus::Kafka, "");
     let line = mesh.run(json!({})).exits(0).line();

@@ -3,7 +3,7 @@
 import sys
 import time
 
-from confluent_kafka import OFFSET_END, Consumer, TopicPartition, admin
+from confluent_kafka import OFFSET_END, Consumer, Producer, TopicPartition, admin
 
 brokers, action, *arguments = sys.argv[1:]
 client = admin.AdminClient({"bootstrap.servers": brokers})
@@ -45,6 +45,15 @@ def first_offsets(topic):
     consumer = Consumer({"bootstrap.servers": brokers, "group.id": "operator"})
     partitions = client.list_topics(topic, 30).topics[topic].partitions
     print(sum(consumer.get_watermark_offsets(TopicPartition(topic, it), 30)[0] for it in partitions))
+
+
+def double(topic, count):
+    consumer = Consumer({"bootstrap.servers": brokers, "group.id": "operator"})
+    consumer.assign([TopicPartition(topic, it, 0) for it in client.list_topics(topic, 30).topics[topic].partitions])
+    producer = Producer({"bootstrap.servers": brokers})
+    for record in consumer.consume(int(count), 30):
+        producer.produce(topic, record.value(), partition=record.partition())
+    producer.flush()
 
 
 globals()[action](*arguments)

@@ -47,6 +47,21 @@ impl Unacked {
     }
 }
 
+/// How replicas name a request to each other: by its id once it is answered, and until then with its attempt, since
+/// a later attempt means that the replica which confirmed this one is lost.
+pub(crate) struct Work {
+    pub answered: u64,
+    pub confirmed: u64,
+}
+
+impl Work {
+    pub fn of(message: &Message) -> Self {
+        let attempt = if let Body::Request(request) = &message.body { request.attempt } else { 0 };
+        let answered = message.message_id.span_id();
+        Self { answered, confirmed: answered ^ u64::from(attempt) }
+    }
+}
+
 impl<A: Agent> Worker<A> {
     /// With `confirms_first`, a request that kills the process is already the orchestrator's to count.
     pub async fn serve(
@@ -100,6 +115,7 @@ impl<A: Agent> Worker<A> {
     ) -> Result<(), BusError> {
         let body = Body::Confirmation(Confirmation { replica: self.id.clone(), waiting });
         self.link.deliver(&request.reply(new_message_id(), now(), Intent::ConfirmExecution, body)).await?;
+        unacked.iter().for_each(|it| it.intake.share(Work::of(request).confirmed));
         Unacked::ack(unacked);
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! A replica at work: it takes as many requests as it has slots, announces itself, and leaves in order.
 
-use crate::call::{Unacked, Worker};
+use crate::call::{Unacked, Work, Worker};
 use crate::link::Link;
 use crate::probe::Probe;
 use crate::replica::Joined;
@@ -182,10 +182,15 @@ impl<'a, A: Agent> Serving<'a, A> {
             self.calls.spawn(async move { worker.confirm(&message, &mut unacked, false).await.map(|()| None) });
             return;
         }
+        let (work, intake) = (Work::of(&message), self.intake.control.clone());
         // An ack asks for nothing.
-        if !matches!(message.body, Body::Request(_)) || self.withdrawn.contains(&id) || !self.taken.insert(id) {
+        let is_needless = !matches!(message.body, Body::Request(_))
+            || self.withdrawn.contains(&id)
+            || intake.was_shared(work.answered)
+            || intake.was_shared(work.confirmed);
+        if is_needless || !self.taken.insert(id) {
             Unacked::ack(&mut unacked);
-            return self.intake.control.grant(1);
+            return intake.grant(1);
         }
         self.taken_since_assigned = self.taken_since_assigned.saturating_add(1);
         let is_suspect =
@@ -198,6 +203,7 @@ impl<'a, A: Agent> Serving<'a, A> {
                 _ = withdrawn => tracing::info!(step = %message.step, "giving up a call that is no longer wanted"),
                 served = worker.serve(&message, &mut unacked, is_suspect) => served?,
             }
+            intake.share(work.answered);
             Unacked::ack(&mut unacked);
             Ok(Some(id))
         }));

@@ -248,6 +248,14 @@ pub trait IntakeControl: Send + Sync {
     /// The delivery need not be repeated.
     fn ack(&self, tag: u64);
 
+    /// Tells the role's other replicas of work that is seen to, before any of them gets this one's share of the queue.
+    /// Only a queue that outlives the orchestrator can hold a request twice, and needs it.
+    fn share(&self, _work: u64) {}
+
+    fn was_shared(&self, _work: u64) -> bool {
+        false
+    }
+
     /// Leaves. What was not acked goes to the other replicas.
     async fn close(&self);
 }

@@ -2,11 +2,11 @@
 //!
 //! The consumer group cannot do that alone. Around a broker's failure it refuses the last commit, and gives a partition
 //! away while its owner still works on it. So each replica also writes notes to the presence topic: which partitions it
-//! holds, and how far it has got in each. The order of that log decides.
+//! holds, how far it has got in each, and which requests it has seen to. The order of that log decides.
 
 use super::producer::Producer;
 use crate::{BusError, Reader, now};
-use agentmesh_messages::{Millis, Name, ReplicaId};
+use agentmesh_messages::{Millis, Name, RecentIds, ReplicaId};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,9 @@ const SILENCE: Millis = 9000;
 const CLOCKS_AGREE_WITHIN: Millis = 5000;
 /// How many unacked records of one partition a note lists.
 const MOST_OPEN: usize = 200;
+/// How much work one note lists, which keeps it within a record.
+const MOST_WORK: usize = 20_000;
+const WORK_REMEMBERED: usize = 200_000;
 const FORGET_AFTER: Millis = 600_000;
 /// How many records a starting replica looks back.
 pub(super) const BACKLOG: i64 = 3000;
@@ -41,6 +44,8 @@ struct Note {
     term: u64,
     holds: BTreeSet<Place>,
     done: Vec<(Place, Done)>,
+    /// Since the last note.
+    work: Vec<u64>,
 }
 
 /// All below an offset, but for some.
@@ -62,6 +67,8 @@ pub(super) struct Ledger {
     hearing_since: Millis,
     /// When each of the others was last heard, and what it held.
     others: HashMap<ReplicaId, (Millis, BTreeSet<Place>)>,
+    pub work_to_share: Vec<u64>,
+    pub work_of_others: RecentIds<u64>,
 }
 
 #[derive(PartialEq)]
@@ -91,6 +98,8 @@ impl Ledger {
             echo: None,
             hearing_since: 0,
             others: HashMap::new(),
+            work_to_share: Vec::new(),
+            work_of_others: RecentIds::new(WORK_REMEMBERED),
         }
     }
 
@@ -143,7 +152,8 @@ impl Ledger {
             .map(|(place, it)| (*place, it.unacked.first().copied().unwrap_or(it.next)))
     }
 
-    fn note(&self, at: Millis) -> Note {
+    fn note(&mut self, at: Millis) -> Note {
+        let work = self.work_to_share.drain(..).rev().take(MOST_WORK).collect();
         let open = self.partitions.iter().filter(|(_, it)| !it.unacked.is_empty()).map(|(place, _)| place);
         let done = |(place, Progress { unacked, next, .. }): (&Place, &Progress)| {
             let below = *unacked.iter().nth(MOST_OPEN).unwrap_or(next);
@@ -156,6 +166,7 @@ impl Ledger {
             term: self.term,
             holds: self.assigned.iter().flatten().chain(open).copied().filter(|_| !self.has_left).collect(),
             done: self.partitions.iter().filter(|(_, it)| it.next > 0).map(done).collect(),
+            work,
         }
     }
 
@@ -167,6 +178,7 @@ impl Ledger {
             self.echo = Some((note.at, note.term));
             return self.others.retain(|_, (heard_at, _)| now - *heard_at < FORGET_AFTER);
         }
+        note.work.into_iter().for_each(|work| _ = self.work_of_others.insert(work));
         for (place, done) in note.done {
             let known = &mut self.partitions.entry(place).or_default().done_elsewhere;
             if done.0 >= known.0.0 {
@@ -247,7 +259,12 @@ mod tests {
     /// The first writes a note, which both read.
     fn tell(writer: &mut Ledger, reader: &mut Ledger, now: Millis) {
         reader.hear(writer.note(now), now);
-        writer.hear(writer.note(now), now);
+        echo(writer, now);
+    }
+
+    fn echo(ledger: &mut Ledger, now: Millis) {
+        let note = ledger.note(now);
+        ledger.hear(note, now);
     }
 
     fn may_take(ledger: &Ledger, now: Millis) -> bool {
@@ -284,9 +301,9 @@ mod tests {
             let (mut old, mut new) = (owner("old"), owner("new"));
             tell(&mut old, &mut new, 0);
             assert!(may_take(&old, 0) && !may_take(&old, OWN_LEASE));
-            new.hear(new.note(0), 0);
+            echo(&mut new, 0);
             for now in (heard_from..=free_at).step_by(500) {
-                new.hear(new.note(now), now);
+                echo(&mut new, now);
                 assert_eq!(may_take(&new, now), now == free_at);
             }
         }

@@ -254,6 +254,14 @@ impl IntakeControl for Control {
         }
     }
 
+    fn share(&self, work: u64) {
+        self.handover.ledger.lock().work_to_share.push(work);
+    }
+
+    fn was_shared(&self, work: u64) -> bool {
+        self.handover.ledger.lock().work_of_others.contains(&work)
+    }
+
     async fn close(&self) {
         self.exchange.abort();
         self.handover.ledger.lock().leave();

@@ -182,7 +182,7 @@ impl<'a> Driver<'a> {
             return refuse(UNSIGNED);
         }
         self.orchestrator.roster.observe(message, self.world.now);
-        self.outlet.withdraw_double(message);
+
         self.apply(&message.job, Input::Message(message));
         Ok(())
     }

@@ -4,12 +4,12 @@ use super::publish;
 use crate::{Orchestrator, spans};
 use agentmesh_core::Jobs;
 use agentmesh_core::journal::{Line, Released, Writer};
-use agentmesh_messages::{Body, Control, Message, MessageId, Partition, Withdrawal};
+use agentmesh_messages::{Body, Control, Message, Partition, Withdrawal};
 use agentmesh_transport::{Destination, Lane, Offset, Receipt, Topic, now, telemetry};
 use anyhow::Result;
 use bytes::Bytes;
 use futures::FutureExt;
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 use tokio::task::JoinHandle;
 
@@ -26,22 +26,12 @@ pub(super) struct Outlet<'a> {
     sending: VecDeque<(Instant, usize, Receipt)>,
     /// The spans of the batches below this offset are on their way out.
     exporting: Option<(Offset, JoinHandle<()>)>,
-    /// Requests of the last owner that may now be in their queue twice.
-    doubled: HashSet<MessageId>,
 }
 
 impl<'a> Outlet<'a> {
     pub fn new(orchestrator: &'a Orchestrator, partition: Partition, mut writer: Writer) -> Self {
         writer.traced_below = telemetry::is_exporting().then_some(writer.header().sent_below);
-        Self {
-            writer,
-            orchestrator,
-            partition,
-            appending: VecDeque::new(),
-            sending: VecDeque::new(),
-            exporting: None,
-            doubled: HashSet::new(),
-        }
+        Self { writer, orchestrator, partition, appending: VecDeque::new(), sending: VecDeque::new(), exporting: None }
     }
 
     pub fn has_room(&self) -> bool {
@@ -115,35 +105,17 @@ impl<'a> Outlet<'a> {
     }
 
     pub fn send_again(&mut self, released: Released) {
-        if self.orchestrator.connection.bus.outlives_orchestrator() {
-            let requests = released.messages.iter().filter(|(it, _)| matches!(it.body, Body::Request(_)));
-            self.doubled = requests.map(|(request, _)| request.message_id).collect();
-            if !self.doubled.is_empty() {
-                tracing::info!(partition = self.partition, "sending {} requests again", self.doubled.len());
-            }
-        }
         self.writer.resending(&released);
         self.send(released);
-    }
-
-    /// The replica that has answered knows the request's double, but the partition's next owner would not.
-    pub fn withdraw_double(&mut self, reply: &Message) {
-        let answered = reply.in_reply_to.filter(|_| !matches!(reply.body, Body::Confirmation(_)));
-        if let Some(request) = answered.filter(|request| self.doubled.remove(request)) {
-            self.withdraw(&[request]);
-        }
-    }
-
-    fn withdraw(&self, requests: &[MessageId]) -> Receipt {
-        let withdrawal = Control::Withdrawal(Withdrawal { requests: requests.to_vec() });
-        self.orchestrator.connection.post(Destination::Log(Topic::Withdrawals, 0), withdrawal)
     }
 
     fn send(&mut self, Released { messages, withdrawals, observed }: Released) {
         let (connection, since) = (&self.orchestrator.connection, Instant::now());
         // Together, or a slot that one frees would go to the next.
         for requests in withdrawals.chunks(WITHDRAWALS_IN_A_RECORD) {
-            self.sending.push_back((since, requests.len(), self.withdraw(requests)));
+            let withdrawal = Control::Withdrawal(Withdrawal { requests: requests.to_vec() });
+            let receipt = connection.post(Destination::Log(Topic::Withdrawals, 0), withdrawal);
+            self.sending.push_back((since, requests.len(), receipt));
         }
         for (message, shard) in messages {
             self.sending.push_back((since, 1, connection.post(destination(&message, shard), message)));
