@@ -122,26 +122,26 @@ impl Host {
         if self.is_first {
             self.folder.write_state(SERVER_FILE, &serde_json::to_string(&self.server)?)?;
         }
-        let (seated, seats) = (self.seated(), self.seats());
+        let (seated, supervisor) = (self.seated(), self.supervisor.clone());
         let (orchestrator, api) = (self.orchestrator.clone(), self.api.clone());
         tokio::spawn(async move {
             tokio::join!(orchestrator.is_driving(), seated);
             orchestrator.start_clocks();
-            orchestrator.seats_ready(&seats).await;
+            // A seat may be replaced before it was ready.
+            while let Some(seats) = supervisor.as_ref().map(|it| it.seats())
+                && timeout(Duration::from_secs(1), orchestrator.seats_ready(&seats)).await.is_err()
+            {}
             api.set_ready(true);
             tracing::info!("`{}` is ready", orchestrator.mesh().name);
         });
         Ok(())
     }
 
-    fn seats(&self) -> Vec<String> {
-        self.supervisor.as_ref().map(|it| it.seats()).unwrap_or_default()
-    }
-
     /// Resolves once the replicas take requests, so that the first to start does not get them all.
     /// One that never comes must not hold up the others.
     pub fn seated(&self) -> impl Future<Output = ()> + use<> {
-        let (orchestrator, seats) = (self.orchestrator.clone(), self.seats());
+        let (orchestrator, seats) =
+            (self.orchestrator.clone(), self.supervisor.as_ref().map(|it| it.seats()).unwrap_or_default());
         async move { drop(timeout(Duration::from_secs(30), orchestrator.seats_ready(&seats)).await) }
     }
 

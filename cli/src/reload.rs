@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 const LOOK_EVERY: Duration = Duration::from_millis(300);
 /// An editor may write a file in several steps.
 const SETTLE: Duration = Duration::from_millis(100);
-const REPLICAS_START_WITHIN: Duration = Duration::from_secs(15);
+pub const REPLICAS_START_WITHIN: Duration = Duration::from_secs(15);
 
 pub async fn follow(host: &Host, folder: &MeshFolder, mut watched: Watched) -> Infallible {
     loop {
@@ -35,10 +35,11 @@ async fn apply(host: &Host, folder: &MeshFolder, loaded: Result<Loaded>) -> Resu
     }
     ensure!(mesh.name == old.name, "another `name` is another mesh, and needs a restart");
     check_contracts(mesh.roles.values(), &folder.registered())?;
+    host.orchestrator.prepare(folder, &mesh).await?;
     let are_ready =
         async |seats: &[String]| timeout(REPLICAS_START_WITHIN, host.orchestrator.seats_ready(seats)).await.is_ok();
     host.supervisor.as_ref().context("no replicas run here")?.replace(&mesh, are_ready).await?;
-    host.orchestrator.deploy(folder, mesh.clone()).await?;
+    host.orchestrator.deploy(mesh.clone());
     tracing::info!("new jobs get the saved definition, {}", mesh.hash);
     Ok(())
 }

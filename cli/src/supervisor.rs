@@ -4,7 +4,7 @@
 //! It then watches that input, so it also ends when this process is killed.
 
 use crate::Exit;
-use agentmesh_definition::{Kind, Mesh, Role};
+use agentmesh_definition::{Contract, Kind, Mesh, Role};
 use agentmesh_messages::Name;
 use agentmesh_transport::{BusOptions, MeshFolder};
 use anyhow::{Context, Result, bail, ensure};
@@ -53,6 +53,12 @@ pub fn terminate(child: &tokio::process::Child) {
 
 fn supervised(mesh: &Mesh) -> impl Iterator<Item = &Role> {
     mesh.roles.values().filter(|role| role.replicas > 0 && !matches!(role.kind, Kind::External))
+}
+
+fn takes_over(new: &Role, old: &Role) -> bool {
+    let versions = old.contract.schema_version.as_ref().zip(new.contract.schema_version.as_ref());
+    let follows_the_job = matches!(new.kind, Kind::Llm(_) | Kind::Rules(_)) && new.kind.name() == old.kind.name();
+    follows_the_job || versions.is_none_or(|(wanted, offered)| Contract::versions_agree(wanted, offered))
 }
 
 impl Supervisor {
@@ -109,7 +115,7 @@ impl Supervisor {
     }
 
     /// Starts new replicas of the roles that have changed, and drains the old ones once `are_ready` says so.
-    /// A role that is gone stays, for the jobs that still name it.
+    /// Those of a role that is gone stay for the open jobs, as do programs whose successors cannot serve these.
     pub async fn replace(
         self: &Arc<Self>,
         mesh: &Arc<Mesh>,
@@ -136,6 +142,7 @@ impl Supervisor {
             spare
                 .iter_mut()
                 .for_each(|(role, seats)| std::mem::swap(seats, self.roles.lock().entry(role.clone()).or_default()));
+            spare.retain(|(role, _)| old.roles.get(role).is_none_or(|old| takes_over(&mesh.roles[role], old)));
         }
         spare.iter().flat_map(|it| &it.1).for_each(|(_, drain)| drain.cancel());
         ensure!(is_ready, "its replicas do not start");

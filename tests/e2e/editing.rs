@@ -4,7 +4,10 @@ use crate::harness::model::saying;
 use crate::harness::{Bus, Mesh, Server, eventually};
 use serde_json::json;
 
-on_both_buses!(a_saved_change_applies_to_new_jobs_and_a_broken_one_to_none);
+on_both_buses!(
+    a_saved_change_applies_to_new_jobs_and_a_broken_one_to_none,
+    open_jobs_keep_the_replicas_of_their_major_version
+);
 
 const FIRST: &str = "models: {default: {name: m, base_url: '${SERVER}'}}
 agents:
@@ -33,6 +36,21 @@ fn a_saved_change_applies_to_new_jobs_and_a_broken_one_to_none(bus: Bus) {
     eventually("the new role", || (api.run(now.clone())["output"] == "three").then_some(()));
     mesh.write("go", "");
     assert_eq!((&api.settled(&open)["output"], mesh.calls().len()), (&json!("one"), 1));
+}
+
+fn open_jobs_keep_the_replicas_of_their_major_version(bus: Bus) {
+    let first = "agents: {worker: {command: SCRIPTED, contract: {schema_version: '1.0'}}}
+workflows: {main: {steps: {work: {agent: worker, approve: {before: true}}}}}";
+    let mesh = Mesh::new(bus, first);
+    let (up, api) = mesh.serve("up");
+    let open = api.run(json!({}));
+    mesh.define(&first.replace("1.0", "2.0"));
+    eventually("the reload", || up.errors().contains("new jobs get").then_some(()));
+    let new = api.run(json!({}));
+    mesh.cli(&["decide", "--all", "--approve"]).exits(0);
+    for line in [open, new] {
+        eventually("the job's end", || (api.settled(&line)["state"] == "done").then_some(()));
+    }
 }
 
 #[test]

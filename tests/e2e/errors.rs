@@ -25,14 +25,10 @@ fn a_missing_input_field_calls_no_agent() {
 #[test]
 fn malformed_input() {
     let mesh = Mesh::scripted(Bus::Embedded, "");
-    let large = json!("x".repeat(32 << 20)).to_string();
-    let deep = "[".repeat(101) + &"]".repeat(101);
-    let files: [(&str, &[u8], &str); 5] = [
+    let files: [(&str, &[u8], &str); 3] = [
         ("cut.json", b"{\n\"a\": ", "line 2"),
         ("empty.txt", b" \n", "is empty"),
         ("latin.txt", b"ok\ncaf\xe9", "line 2 is not UTF-8"),
-        ("large.json", large.as_bytes(), "the limit is"),
-        ("deep.json", deep.as_bytes(), "100 levels"),
     ];
     for (name, content, cause) in files {
         mesh.write(name, content);

@@ -22,6 +22,7 @@ mod handoffs;
 mod http_agent;
 mod layers;
 mod learning;
+mod limits;
 mod llm_agent;
 mod long;
 mod manual;

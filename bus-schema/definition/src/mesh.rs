@@ -250,6 +250,10 @@ impl Role {
         }
     }
 
+    pub fn uses_model(&self, name: &Name) -> bool {
+        matches!(&self.kind, Kind::Llm(llm) if llm.models().any(|it| it == name))
+    }
+
     pub fn registration(&self) -> Option<Registered> {
         Some(Registered {
             role: self.name.clone(),

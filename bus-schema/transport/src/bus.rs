@@ -206,6 +206,11 @@ pub trait WorkQueue: Send + Sync {
 
     fn receive(&self, role: &Name, seat: &str) -> Result<Intake, BusError>;
 
+    /// Makes the queues of roles that are new since the start, where the bus needs that.
+    async fn add_queues(&self, _mesh: &agentmesh_definition::Mesh) -> anyhow::Result<()> {
+        Ok(())
+    }
+
     /// Drops the role's records that are acked and older than `before`, where the bus keeps those.
     async fn trim_queue(&self, _role: &Name, _before: Millis) -> Result<(), BusError> {
         Ok(())

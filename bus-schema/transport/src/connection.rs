@@ -34,8 +34,12 @@ impl BusOptions {
         kafka::check(brokers, self, mesh).await
     }
 
+    pub fn registry(&self) -> Option<&str> {
+        self.schema_registry.as_deref().filter(|url| !url.is_empty())
+    }
+
     pub async fn check_registry(&self) -> Result<()> {
-        let Some(url) = &self.schema_registry else { return Ok(()) };
+        let Some(url) = self.registry() else { return Ok(()) };
         crate::registry::Registry::new(url)?.check().await
     }
 
@@ -148,7 +152,7 @@ impl Connection {
 
     async fn over(bus: Arc<dyn Bus>, options: &BusOptions) -> Result<Self> {
         let catalog = Arc::new(Catalog::open(bus.clone()).await?);
-        let registry = options.schema_registry.as_deref().filter(|url| !url.is_empty());
-        Ok(Self { codec: Arc::new(Codec::new(catalog.clone(), registry).await?), bus, catalog })
+
+        Ok(Self { codec: Arc::new(Codec::new(catalog.clone(), options.registry()).await?), bus, catalog })
     }
 }

@@ -8,9 +8,9 @@ mod catalog;
 mod codec;
 mod connection;
 mod dead_letters;
-pub mod embedded;
+mod embedded;
 mod folder;
-pub mod kafka;
+mod kafka;
 mod registry;
 pub mod telemetry;
 

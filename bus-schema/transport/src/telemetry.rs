@@ -82,11 +82,14 @@ pub fn otlp_setting(name: &str) -> Option<String> {
     variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}")).or(variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
 }
 
+pub fn wants_traces() -> bool {
+    variable("OTEL_TRACES_EXPORTER").map_or(otlp_setting("ENDPOINT").is_some(), |it| it.contains("otlp"))
+        && variable("OTEL_SDK_DISABLED").is_none_or(|it| !it.eq_ignore_ascii_case("true"))
+}
+
 /// Starts exporting, where an OTLP endpoint is set. `OTEL_SERVICE_NAME` overrides `service`.
 pub fn init_traces(mesh: &str, service: &str) -> Result<()> {
-    let is_wanted =
-        variable("OTEL_TRACES_EXPORTER").map_or(otlp_setting("ENDPOINT").is_some(), |it| it.contains("otlp"));
-    if !is_wanted || variable("OTEL_SDK_DISABLED").is_some_and(|it| it.eq_ignore_ascii_case("true")) {
+    if !wants_traces() {
         return Ok(());
     }
     let exporter = match otlp_setting("PROTOCOL") {

@@ -3,6 +3,7 @@
 use crate::args::Place;
 use crate::{Exit, print};
 use agentmesh_kinds::checkup;
+use agentmesh_messages::Name;
 use agentmesh_transport::{BusAddress, MeshFolder, check_contracts, telemetry};
 use anyhow::Result;
 use futures::future::{FutureExt, LocalBoxFuture, join_all, ready};
@@ -17,11 +18,12 @@ pub async fn doctor(Place { dir, bus }: &Place) -> Result<Exit> {
         let advice = "start the broker, or put --bus and the AGENTMESH_KAFKA_* variables right";
         checks.push((format!("the broker at {}", bus.bus), advice, bus.check_broker(mesh).boxed_local()));
     }
-    if bus.schema_registry.as_ref().is_some_and(|url| !url.is_empty()) {
+    if bus.registry().is_some() {
         let advice = "start it, or leave --schema-registry out to use the built-in one";
         checks.push(("the schema registry".to_owned(), advice, bus.check_registry().boxed_local()));
     }
-    for name in mesh.models.keys() {
+    let is_used = |name: &&Name| mesh.roles.values().any(|role| role.uses_model(name));
+    for name in mesh.models.keys().filter(is_used) {
         let advice = "look at its `name`, `base_url` and key under `models`";
         checks.push((format!("the model `{name}`"), advice, checkup::model(mesh, name).boxed_local()));
     }
@@ -33,7 +35,7 @@ pub async fn doctor(Place { dir, bus }: &Place) -> Result<Exit> {
             checkup::role(mesh, role, folder.path()).boxed_local(),
         ));
     }
-    if let Some(endpoint) = telemetry::otlp_setting("ENDPOINT") {
+    if let Some(endpoint) = telemetry::otlp_setting("ENDPOINT").filter(|_| telemetry::wants_traces()) {
         let advice = "start it, or put OTEL_EXPORTER_OTLP_ENDPOINT right; jobs run without it";
         checks.push((
             "the collector of traces".to_owned(),

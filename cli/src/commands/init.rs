@@ -56,11 +56,13 @@ pub fn template_names() -> [&'static str; TEMPLATES.len()] {
 pub fn init(dir: &Path, name: &str) -> Result<Exit> {
     let Template { files, trial, .. } = TEMPLATES.iter().find(|it| it.name == name).context("no such template")?;
     // A project's own README is no reason to refuse.
-    let wanted = || files.iter().filter(|(file, _)| *file != "README.md" || !dir.join(file).exists());
-    for path in wanted().map(|(file, _)| dir.join(file)) {
+    let wanted = files.iter().filter(|(file, _)| *file != "README.md" || !dir.join(file).exists());
+    let mut files = wanted.map(|&(file, text)| (file.into(), text.into())).collect();
+    super::sdk_source::add_to(&mut files);
+    for path in files.iter().map(|(file, _)| dir.join(file)) {
         ensure!(!path.exists(), "{} exists already; name another folder", path.display());
     }
-    for (file, text) in wanted() {
+    for (file, text) in files {
         let path = dir.join(file);
         let written = path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(&path, text));
         written.with_context(|| format!("cannot write {}", path.display()))?;

@@ -12,6 +12,7 @@ mod operate;
 mod prompt;
 mod reviews;
 mod run;
+mod sdk_source;
 mod serve;
 mod skills;
 mod tokens;

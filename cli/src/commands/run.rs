@@ -71,7 +71,8 @@ pub async fn run(Run { place, input, each, workflow, json }: Run) -> Result<Exit
 
 /// `up` takes a moment to apply a definition that has just been saved.
 async fn await_definition(client: &Client, mesh: &Mesh) -> Result<()> {
-    for _ in 0..100 {
+    let deadline = std::time::Instant::now() + crate::reload::REPLICAS_START_WITHIN * 4 / 3;
+    while std::time::Instant::now() < deadline {
         if client.get::<serde_json::Value>(&["mesh"], &[]).await?["definition"] == mesh.hash.as_str() {
             return Ok(());
         }

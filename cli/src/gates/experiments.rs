@@ -5,8 +5,8 @@ use super::{FEWEST, Measure, Verdict};
 use agentmesh_core::learning::AlertKind;
 use agentmesh_core::learning::statistics::Sample;
 use agentmesh_core::{JobState, Review};
-use agentmesh_definition::{Mesh, Mode};
-use agentmesh_messages::{Json, Millis};
+use agentmesh_definition::{Mesh, Mode, Step, Work};
+use agentmesh_messages::{Json, Millis, Name};
 use agentmesh_service::DriftView;
 use anyhow::Result;
 use std::time::{Duration, Instant};
@@ -48,17 +48,23 @@ fn score(job: &Outcome) -> f64 {
     quality / choices.collect::<Sample>().mean().unwrap_or(1.0)
 }
 
+fn has_choice(mesh: &Mesh, workflow: &Name) -> bool {
+    mesh.workflows[workflow].steps.values().map(Step::body).any(|step| match &step.work {
+        Work::Workflow(inner) => has_choice(mesh, inner),
+        _ => mesh.contenders(step).is_some(),
+    })
+}
+
 pub async fn scheduling(bench: &Bench) -> Result<Vec<Measure>> {
     const OF: &str = "gain over rules alone";
-    let mut steps = bench.mesh.workflows.values().flat_map(|it| it.steps.values());
-    if steps.all(|step| bench.mesh.contenders(step.body()).is_none()) {
+    if !has_choice(&bench.mesh, &bench.workflow) {
         return Ok(vec![Measure::new(OF, None, 0.15, "no step has a choice of roles or actions".to_owned())]);
     }
     let samples = spread(&bench.samples, MOST_SAMPLES_FOR_LEARNING);
     let scores = async |how, mode| {
         anyhow::Ok(
             bench
-                .run(how, |mesh| mesh.scheduler.mode = mode, &samples, NARROW)
+                .run_and_judge(how, |mesh| mesh.scheduler.mode = mode, &samples, NARROW)
                 .await?
                 .iter()
                 .map(score)

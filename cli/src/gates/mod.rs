@@ -130,7 +130,7 @@ pub async fn gates(arguments: &Arguments) -> Result<Exit> {
 async fn judge(bench: &Bench, only: &[u8]) -> Result<Vec<Gate>> {
     let (wanted, mut gates) = ((1..=7).filter(|gate| only.is_empty() || only.contains(gate)), Vec::new());
     let jobs = match wanted.clone().any(|gate| [1, 3, 4, 6].contains(&gate)) {
-        true => bench.run("as it is", |_| {}, &bench.samples, trial::WIDE).await?,
+        true => bench.run_and_judge("as it is", |_| {}, &bench.samples, trial::WIDE).await?,
         false => Vec::new(),
     };
     for gate in wanted {

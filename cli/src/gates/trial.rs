@@ -155,6 +155,25 @@ impl Bench {
         .await
     }
 
+    /// The same, with `--quality` applied to each job that is done.
+    pub async fn run_and_judge(
+        &self,
+        how: &str,
+        change: impl FnOnce(&mut Mesh),
+        samples: &[Json],
+        at_once: usize,
+    ) -> Result<Vec<Outcome>> {
+        let mut jobs = self.run(how, change, samples, at_once).await?;
+        let Some(expression) = &self.quality else { return Ok(jobs) };
+        for (job, input) in jobs.iter_mut().zip(samples).filter(|(job, _)| job.line.state == JobState::Done) {
+            job.quality = Some(quality(expression, input, &job.line)?);
+        }
+        if self.text_cells && jobs.iter().filter_map(|it| it.quality).reduce(f64::max) == Some(0.0) {
+            print::note("--quality is 0 for every sample. Cells are text, so compare a number with `input.NAME | int`");
+        }
+        Ok(jobs)
+    }
+
     pub async fn submit(&self, client: &Client, input: &Json) -> Result<JobLine> {
         let (workflow, input) = (Some(self.workflow.clone()), Some(input.clone()));
         let line =
@@ -167,13 +186,7 @@ impl Bench {
         let mut story: Story = client.get(&["jobs", line.job.as_str(), "messages"], &[]).await?;
         // No gate reads a context, and there may be very many.
         story.messages.retain(|it| matches!(it.body, agentmesh_messages::Body::Answer(_)));
-        let quality = self
-            .quality
-            .as_ref()
-            .filter(|_| line.state == JobState::Done)
-            .map(|it| quality(it, input, &line))
-            .transpose()?;
-        Ok(Outcome { line, story, quality })
+        Ok(Outcome { line, story, quality: None })
     }
 }
 

@@ -173,9 +173,15 @@ impl Orchestrator {
         self.mesh.read().clone()
     }
 
-    /// New jobs get this definition.
-    pub async fn deploy(&self, folder: &MeshFolder, mesh: Arc<Mesh>) -> Result<()> {
-        publish(&self.connection, folder, &mesh).await.map(|()| *self.mesh.write() = mesh)
+    /// All that can fail before jobs can have this definition.
+    pub async fn prepare(&self, folder: &MeshFolder, mesh: &Arc<Mesh>) -> Result<()> {
+        self.connection.bus.add_queues(mesh).await?;
+        publish(&self.connection, folder, mesh).await
+    }
+
+    /// New jobs get this definition, which has been prepared.
+    pub fn deploy(&self, mesh: Arc<Mesh>) {
+        *self.mesh.write() = mesh;
     }
 
     /// Resolves once each of these seats has a replica that takes requests.

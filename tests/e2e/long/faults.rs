@@ -4,7 +4,7 @@ use super::checker::{self, Harm};
 use super::cluster::{Cluster, Service};
 use super::proxy::{Cut, Proxy};
 use super::setting;
-use crate::harness::{Api, Broker, Process, TimedCall, eventually, kafka_admin, seconds};
+use crate::harness::{Api, Broker, Process, eventually, kafka_admin, seconds};
 use rustix::process::Signal;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -136,6 +136,7 @@ fn random_faults_lose_and_double_nothing() {
             let service = &mut agents[victim % 5];
             let (replica, from) = (service.process.as_ref().unwrap().id(), seconds());
             hit_service(service, fault, span);
+            println!("{from:.1} that was replica {replica}");
             harms.lock().unwrap().push(Harm { replica, from, to: seconds() });
             service.process.is_none().then(|| service.start());
         });
@@ -167,11 +168,15 @@ fn random_faults_lose_and_double_nothing() {
         beyond.len()
     );
     println!("{} of those are not owed to a broker that had just failed", unaccounted.len());
-    let is_accepted = |call: &TimedCall| parsed[&call.job].to_string().contains(&call.token);
-    let recorded: Vec<_> = unaccounted.iter().filter(|calls| is_accepted(calls[0])).collect();
-    println!("in {} of those the first reply had reached the bus, and counted", recorded.len());
-    for call in unaccounted.iter().flatten() {
-        println!("{} on {} from {:.2} to {:.2?}", call.key, call.replica, call.began, call.ended);
+    for same in &unaccounted {
+        for call in same {
+            let counted = parsed[&call.job].to_string().contains(&call.token);
+            println!(
+                "{} on {} from {:.2} to {:.2?}, counted: {counted}",
+                call.key, call.replica, call.began, call.ended
+            );
+        }
+        println!("{}", parsed[&same[0].job]["messages"]);
     }
     assert!(unaccounted.is_empty() && (faults >= 100 || jobs < 20_000));
 }

@@ -4,10 +4,11 @@ use super::access::Access;
 use super::response::{Exchange, Heard, Response};
 use super::throttle::Throttle;
 use crate::web;
-use agentmesh_definition::{Kind, Mesh, Model, Provider};
+use agentmesh_definition::{Mesh, Model, Provider};
 use agentmesh_messages::Name;
 use agentmesh_sdk::{Fault, Request, Usage, code};
 use agentmesh_transport::telemetry::{self, Span, key};
+use futures::TryStreamExt;
 use genai::chat::{ChatOptions, ChatRequest, JsonSpec, StopReason};
 use genai::{Client, Error, ServiceTarget};
 use opentelemetry::{KeyValue, StringValue, Value, trace::SpanKind};
@@ -115,10 +116,7 @@ impl Caller {
     pub async fn new(mesh: &Mesh, name: &Name) -> anyhow::Result<Self> {
         let model = mesh.models[name].clone();
         let (access, client) = (Access::resolve(&model)?, Client::builder().build()?);
-        let users = mesh
-            .roles
-            .values()
-            .filter(|role| matches!(&role.kind, Kind::Llm(llm) if llm.models().any(|it| it == name)));
+        let users = mesh.roles.values().filter(|role| role.uses_model(name));
         let (users, throttle) = (users.map(|role| role.name.clone()).collect(), Throttle::new(model.limits));
         Ok(Self { target: access.target(&client).await?, client, access, model, users, throttle })
     }
@@ -126,8 +124,21 @@ impl Caller {
     /// The smallest call that shows the address, the key and the name to be right.
     pub async fn greet(&self) -> anyhow::Result<()> {
         let (chat, options) = (ChatRequest::from_user("Say yes."), ChatOptions::default().with_max_tokens(16));
-        let answer = self.client.exec_chat(self.target.clone(), chat, Some(&options)).await;
-        answer.map(drop).map_err(|error| anyhow::anyhow!(self.access.fault(&error, false).detail))
+        let (target, options) = (self.target.clone(), Some(&options));
+        let answer = async {
+            match self.model.streams {
+                true => {
+                    self.client
+                        .exec_chat_stream(target, chat, options)
+                        .await?
+                        .stream
+                        .try_for_each(async |_| Ok(()))
+                        .await
+                }
+                false => self.client.exec_chat(target, chat, options).await.map(drop),
+            }
+        };
+        answer.await.map_err(|error| anyhow::anyhow!(self.access.fault(&error, false).detail))
     }
 
     /// A failure with no error is a timeout.

@@ -130,12 +130,11 @@ impl Throttle {
     }
 
     /// The model has answered, having counted these tokens.
-    pub fn succeeded(&self, pass: Pass<'_>, tokens: u32) {
+    pub fn succeeded(&self, mut pass: Pass<'_>, tokens: u32) {
+        self.is_answering(&mut pass);
         let state = &mut *self.state.lock();
         (state.successes, state.gap) = (state.successes + 1, state.gap.mul_f64(0.98));
-        if pass.probe.is_some() {
-            state.failures = 0;
-        }
+
         let paid_at = state.tokens_paid_at + self.time_for(tokens, pass.replicas);
         state.tokens_paid_at = paid_at.checked_sub(self.time_for(pass.reserved, pass.replicas)).unwrap_or(paid_at);
     }

@@ -153,7 +153,7 @@ impl Ledger {
     }
 
     fn note(&mut self, at: Millis) -> Note {
-        let work = self.work_to_share.drain(..).rev().take(MOST_WORK).collect();
+        let work = self.work_to_share.drain(..self.work_to_share.len().min(MOST_WORK)).collect();
         let open = self.partitions.iter().filter(|(_, it)| !it.unacked.is_empty()).map(|(place, _)| place);
         let done = |(place, Progress { unacked, next, .. }): (&Place, &Progress)| {
             let below = *unacked.iter().nth(MOST_OPEN).unwrap_or(next);

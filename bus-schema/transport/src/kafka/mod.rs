@@ -106,6 +106,10 @@ impl WorkQueue for Kafka {
         intake::open(self, role, seat)
     }
 
+    async fn add_queues(&self, mesh: &Mesh) -> Result<()> {
+        self.topics.add_queues(&self.config, mesh).await
+    }
+
     async fn trim_queue(&self, role: &Name, before: Millis) -> Result<(), BusError> {
         self.trimmer.trim_queue(&self.config, role, self.topics.lanes(role), before).await
     }

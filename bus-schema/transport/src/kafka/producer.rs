@@ -21,13 +21,15 @@ const OFFSET_TIMEOUT: Duration = Duration::from_secs(3);
 const CROWD: usize = 8;
 const BUSY_FOR: Duration = Duration::from_millis(100);
 const LINGER_MS: &str = "2";
+/// A new client holds its records until it has a producer id, for which it asks only twice a second.
+const WARM_UP: Duration = Duration::from_millis(1500);
 
 type Client = ThreadedProducer<Hooks<Reports>>;
 
 pub(super) struct Producer {
     eager: Client,
     /// Started by the first load.
-    patient: OnceLock<Option<Client>>,
+    patient: OnceLock<Option<(Client, Instant)>>,
     patient_config: ClientConfig,
     traffic: Mutex<Traffic>,
 }
@@ -74,7 +76,8 @@ impl Producer {
     }
 
     fn unacknowledged(&self) -> usize {
-        self.patient.get().into_iter().flatten().chain([&self.eager]).map(|it| it.in_flight_count() as usize).sum()
+        let patient = self.patient.get().into_iter().flatten().map(|(client, _)| client);
+        patient.chain([&self.eager]).map(|it| it.in_flight_count() as usize).sum()
     }
 
     fn route(&self, topic: &str, partition: Partition) -> (&Client, Arc<()>) {
@@ -83,11 +86,13 @@ impl Producer {
             *crowded_at = Some(Instant::now());
         }
         let route = routes.entry((topic.into(), partition)).or_default();
+        let start = || Some((self.patient_config.create_with_context(Hooks::new(Reports)).ok()?, Instant::now()));
+        let patient = crowded_at.and_then(|_| self.patient.get_or_init(start).as_ref());
         if Arc::strong_count(&route.on_the_way) == 1 {
-            route.is_patient = crowded_at.is_some_and(|at| at.elapsed() < BUSY_FOR);
+            let is_warm = patient.is_some_and(|(_, since)| since.elapsed() > WARM_UP);
+            route.is_patient = is_warm && crowded_at.is_some_and(|at| at.elapsed() < BUSY_FOR);
         }
-        let start = || self.patient_config.create_with_context(Hooks::new(Reports)).ok();
-        let patient = route.is_patient.then(|| self.patient.get_or_init(start).as_ref()).flatten();
+        let patient = patient.filter(|_| route.is_patient).map(|(client, _)| client);
         (patient.unwrap_or(&self.eager), route.on_the_way.clone())
     }
 

@@ -2,8 +2,10 @@
 
 use super::config::{Config, Hooks, MAX_MESSAGE_BYTES};
 use crate::{Lane, Topic};
+use agentmesh_definition::Mesh;
 use agentmesh_messages::{Millis, Name, Partition};
 use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
@@ -37,7 +39,7 @@ pub(super) struct Topics {
     mesh: Name,
     logs: [Layout; Topic::ALL.len()],
     queues: foldhash::HashMap<Name, [Layout; 2]>,
-    found: HashMap<String, (Partition, usize)>,
+    found: Mutex<HashMap<String, (Partition, usize)>>,
 }
 
 fn log_layout(mesh: &str, topic: Topic) -> Layout {
@@ -68,13 +70,14 @@ impl Topics {
         &self.logs[topic as usize].name
     }
 
-    /// A role that only an older definition has is not among those prepared.
+    /// A role that only another definition has is not among those prepared at the start.
     pub fn queue(&self, role: &Name, lane: Lane) -> Cow<'_, Layout> {
         match self.queues.get(role) {
             Some(lanes) => Cow::Borrowed(&lanes[lane as usize]),
             None => {
                 let layout = queue_layout(&self.mesh, role, lane);
-                Cow::Owned(Layout { partitions: self.found.get(&layout.name).map_or(1, |(count, _)| *count), ..layout })
+                let partitions = self.found.lock().get(&layout.name).map_or(1, |(count, _)| *count);
+                Cow::Owned(Layout { partitions, ..layout })
             }
         }
     }
@@ -117,7 +120,16 @@ impl Topics {
         if inbox.partitions != journal.partitions || inbox.partitions != blobs.partitions {
             bail!("the topics {}, {} and {} must have equally many partitions", inbox.name, journal.name, blobs.name);
         }
-        Ok(Self { partitions: inbox.partitions, mesh: mesh.clone(), logs, queues, found: cluster.topics })
+        Ok(Self { partitions: inbox.partitions, mesh: mesh.clone(), logs, queues, found: cluster.topics.into() })
+    }
+
+    pub async fn add_queues(&self, config: &Config, mesh: &Mesh) -> Result<()> {
+        let new: Vec<_> = mesh.roles.keys().filter(|role| !self.queues.contains_key(*role)).collect();
+        if !new.is_empty() {
+            let found = Self::prepare(config, &new, mesh.retention).await?.found.into_inner();
+            *self.found.lock() = found;
+        }
+        Ok(())
     }
 }
 

@@ -27,7 +27,7 @@ use tokio::sync::Notify;
 
 const FLUSH_AFTER: Duration = Duration::from_millis(200);
 /// Past this, whoever brings more waits for the disk.
-const MAX_PENDING_BYTES: usize = 32 << 20;
+const MAX_PENDING_BYTES: usize = 16 << 20;
 
 pub(crate) struct Projection {
     shared: Arc<Shared>,
