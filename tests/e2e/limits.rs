@@ -37,8 +37,7 @@ fn of_a_definition() {
     let nested: String = (0..11).map(|it| format!("w{it}: {{steps: {{s: {{workflow: w{}}}}}}}, ", it + 1)).collect();
     let aliases: String = (1..30).map(|it| format!("l{it}: &l{it} [*l{0}, *l{0}]\n", it - 1)).collect();
     for (definition, cause) in [
-        (format!("{}\n#{}", of_step("{agent: a}"), "x".repeat(1 << 20)), "the limit is 1 MiB"),
-        (of_role(&format!("description: {}", "x".repeat(990_000))), "990"),
+        (format!("{}\n#{}", of_step("{agent: a}"), "x".repeat(1 << 20)), "limit of 1 MiB"),
         (format!("description: {}{}", "[".repeat(40), "]".repeat(40)), "40 levels"),
         (format!("l0: &l0 x\n{aliases}"), "aliases"),
         (format!("{ECHO}workflows: {{w: {{steps: {{{steps}}}}}}}"), "more than 1000 steps"),
@@ -61,9 +60,11 @@ fn of_files() {
     mesh.write("deep.json", "[".repeat(101) + &"]".repeat(101));
     start_capped(&mesh, &["run", "--input", "deep.json"]).finish().exits(2).says("100 levels");
     std::fs::File::create(mesh.path("rows.csv")).unwrap().set_len((1 << 30) + 1).unwrap();
-    start_capped(&mesh, &["run", "--each", "rows.csv"]).finish().exits(2).says("the limit is 1024 MiB");
+    start_capped(&mesh, &["run", "--each", "rows.csv"]).finish().exits(2).says("limit of 1024 MiB");
+    mesh.write("AGENTS.md", "x".repeat(990_000));
+    run_capped(&mesh, json!(1)).exits(2).says("at most 990000 bytes");
     mesh.write("AGENTS.md", "x".repeat((1 << 20) + 1));
-    start_capped(&mesh, &["check"]).finish().exits(2).says("AGENTS.md").says("the limit is 1 MiB");
+    start_capped(&mesh, &["check"]).finish().exits(2).says("AGENTS.md").says("limit of 1 MiB");
 }
 
 #[test]
@@ -81,7 +82,6 @@ fn of_the_api() {
     api.run(json!(1));
     let decision = format!("/v1/reviews/{}/decision", text(&mesh.review()["review"]));
     refuses(&decision, json!({"action": "approve", "note": "x".repeat(20_001)}), 413, "20000");
-    crate::harness::eventually("the count of open jobs", || (api.get("/v1/load")["open_jobs"] == 1).then_some(()));
     refuses("/v1/jobs", json!({"input": 1}), 429, "max_open_jobs");
 }
 

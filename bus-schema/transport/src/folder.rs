@@ -184,15 +184,20 @@ impl MeshFolder {
 }
 
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
-    decode_text(File::open(path)?, limit)
+    let file = File::open(path)?;
+    check_size(file.metadata()?.len(), limit)?;
+    decode_text(file, limit)
+}
+
+fn check_size(bytes: u64, limit: u64) -> Result<()> {
+    anyhow::ensure!(bytes <= limit, "it is larger than the limit of {} MiB", limit >> 20);
+    Ok(())
 }
 
 /// Reads UTF-8 text of at most `limit` bytes, without its byte-order mark.
 pub fn decode_text(source: impl Read, limit: u64) -> Result<String> {
     let mut bytes = Vec::new();
-    if source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        bail!("it is larger than the limit of {} MiB", limit >> 20);
-    }
+    check_size(source.take(limit + 1).read_to_end(&mut bytes)? as u64, limit)?;
     let mut text = String::from_utf8(bytes).map_err(|error| {
         let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
         anyhow!("line {line} is not UTF-8 text; save the file as UTF-8")

@@ -17,8 +17,8 @@ impl Server {
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let (url, received) = (format!("http://{}", listener.local_addr().unwrap()), Arc::new(Mutex::new(Vec::new())));
         let kept = received.clone();
-        let handle = async move |headers: HeaderMap, body: String| {
-            let body = serde_json::from_str(&body).unwrap_or_default();
+        let handle = async move |headers: HeaderMap, body: axum::body::Bytes| {
+            let body = serde_json::from_slice(&body).unwrap_or_default();
             let mut kept = kept.lock().unwrap();
             let (status, reply) = answer(kept.len(), &body);
             kept.push((headers, body));

@@ -7,6 +7,7 @@ mod model;
 mod proxy;
 mod scale;
 mod soak;
+mod speed;
 mod storms;
 mod traces;
 
