@@ -101,7 +101,8 @@ impl Api {
             .merge(console::routes())
             .with_state(self);
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        axum::serve(listener, router).with_graceful_shutdown(stopping).await
+        // Given the router itself, axum would copy all its routes for each connection.
+        axum::serve(listener, router.into_make_service()).with_graceful_shutdown(stopping).await
     }
 }
 
