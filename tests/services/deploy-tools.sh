@@ -12,21 +12,9 @@ conda_unless_there() {
   fi
 }
 
-# Debian's, unpacked without root. conda-forge's has no promtool.
-install_prometheus() (
-  mkdir -p "$TOOLS/prometheus/lists/partial" && cd "$TOOLS/prometheus"
-  local apt=(apt-get -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/lists" -o "APT::Sandbox::User=$(id -un)")
-  "${apt[@]}" update
-  "${apt[@]}" download prometheus
-  dpkg -x prometheus_*.deb .
-  [[ -x usr/bin/promtool ]] || { "${apt[@]}" download promtool && dpkg -x promtool_*.deb .; }
-  rm -r lists ./*.deb
-)
-
+# conda-forge's build has no promtool.
 need_prometheus() {
-  hash prometheus promtool 2>/dev/null && return
-  command -v apt-get >/dev/null || { echo "install prometheus and promtool" >&2; return 1; }
-  once prometheus debian install_prometheus
+  hash prometheus promtool 2>/dev/null || once prometheus debian from_debian prometheus prometheus
 }
 
 # In an environment of its own, whose python3 stays off the PATH.

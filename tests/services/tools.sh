@@ -1,7 +1,7 @@
 # Installs what the tests need into $TOOLS, outside the checkout. Source it, then call the need_* functions.
 services=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 export TOOLS=${AGENTMESH_TEST_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/agentmesh-tests}
-export PATH=$TOOLS/python/bin:$TOOLS/conda/bin:$PATH
+export PATH=$TOOLS/python/bin:$TOOLS/conda/bin:$PATH:$TOOLS/browser/commands
 mkdir -p "$TOOLS"
 
 # once NAME STAMP COMMAND...: runs the command unless it has succeeded with this stamp before.
@@ -27,6 +27,19 @@ from_apt() {
   "${as_root[@]}" apt-get update -q >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -q -y --no-install-recommends "$@" >&2
 }
+
+# from_debian NAME PACKAGE...: unpacks the packages, and those of their dependencies that are missing, without root.
+from_debian() (
+  command -v apt-get >/dev/null || { echo "install ${*:2}" >&2; return 1; }
+  mkdir -p "$TOOLS/$1/apt/partial" && cd "$TOOLS/$1"
+  shift
+  local apt=(apt-get -qq -o "Dir::State::Lists=$PWD/apt" -o "Dir::Cache=$PWD/apt" -o "Dir::Cache::Archives=$PWD/apt"
+    -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=1)
+  "${apt[@]}" update
+  "${apt[@]}" install --download-only --no-install-recommends "$@"
+  for package in apt/*.deb; do dpkg -x "$package" .; done
+  rm -r apt
+)
 
 has_runtimes() {
   java -version 2>&1 | grep -qE 'version "(1[7-9]|[2-9][0-9])' && command -v mvn >/dev/null &&
@@ -72,8 +85,18 @@ need_python() {
   once python "$(<"$services/requirements.txt")" eval 'hash -r; install_python'
 }
 
+install_browser() {
+  local root=$TOOLS/browser
+  from_debian browser chromium
+  local libraries=("$root"/{,usr/}lib/*-linux-gnu{,/pulseaudio})
+  mkdir "$root/commands"
+  printf '#!/bin/sh\nLD_LIBRARY_PATH=%q exec %q "$@"\n' "$(IFS=:; echo "${libraries[*]}")" "$root/usr/lib/chromium/chromium" \
+    >"$root/commands/chromium"
+  chmod +x "$root/commands/chromium"
+}
+
 need_browser() {
-  command -v chromium >/dev/null || from_apt chromium
+  command -v chromium >/dev/null || once browser debian install_browser
 }
 
 install_model() {
