@@ -17,6 +17,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 const SERVER_FILE: &str = "server.json";
+const BUS_FILE: &str = "last-bus";
 /// Thousands of clients may connect at once.
 const BACKLOG: u32 = 4096;
 
@@ -77,6 +78,10 @@ impl Host {
         if is_first {
             let _ = std::fs::remove_file(folder.state(SERVER_FILE));
         }
+        if let Some(last) = std::fs::read_to_string(folder.state(BUS_FILE)).ok().filter(|it| *it != bus.bus.to_string())
+        {
+            crate::print::note(format_args!("this mesh last ran on {last}, and its jobs are there: --bus {last}"));
+        }
         if folder.trial().is_none() {
             telemetry::init_traces(&mesh.name, "orchestrator")?;
         }
@@ -120,6 +125,7 @@ impl Host {
         }
         self.drive()?;
         if self.is_first {
+            self.folder.write_state(BUS_FILE, &self.bus.bus.to_string())?;
             self.folder.write_state(SERVER_FILE, &serde_json::to_string(&self.server)?)?;
         }
         let (seated, supervisor) = (self.seated(), self.supervisor.clone());

@@ -1,7 +1,8 @@
 //! Under `up`, a definition that is saved applies to new jobs. One that is broken changes nothing.
 
 use crate::host::Host;
-use agentmesh_definition::Loaded;
+use agentmesh_definition::{Kind, Loaded};
+use agentmesh_kinds::checkup;
 use agentmesh_transport::{MeshFolder, Watched, check_contracts};
 use anyhow::{Context, Result, ensure};
 use std::convert::Infallible;
@@ -35,6 +36,15 @@ async fn apply(host: &Host, folder: &MeshFolder, loaded: Result<Loaded>) -> Resu
     }
     ensure!(mesh.name == old.name, "another `name` is another mesh, and needs a restart");
     check_contracts(mesh.roles.values(), &folder.registered())?;
+    for role in mesh.roles.values() {
+        let is_known =
+            |words| matches!(old.roles.get(&role.name).map(|it| &it.kind), Some(Kind::Command(it)) if it == words);
+        if let Kind::Command(words) = &role.kind
+            && !is_known(words)
+        {
+            checkup::program(words, folder.path()).await.with_context(|| format!("the role `{}`", role.name))?;
+        }
+    }
     host.orchestrator.prepare(folder, &mesh).await?;
     let are_ready =
         async |seats: &[String]| timeout(REPLICAS_START_WITHIN, host.orchestrator.seats_ready(seats)).await.is_ok();

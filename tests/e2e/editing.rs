@@ -34,8 +34,18 @@ fn a_saved_change_applies_to_new_jobs_and_a_broken_one_to_none(bus: Bus) {
     assert_eq!(api.run(now.clone())["output"], "two");
     mesh.write("other.md", "three");
     eventually("the new role", || (api.run(now.clone())["output"] == "three").then_some(()));
+    mesh.define(&FIRST.replace("SCRIPTED", "[python3, misspelt.py]"));
+    eventually("the report", || up.errors().contains("`python3` ends at once").then_some(()));
+    assert_eq!(api.run(now.clone())["output"], "three");
     mesh.write("go", "");
     assert_eq!((&api.settled(&open)["output"], mesh.calls().len()), (&json!("one"), 1));
+}
+
+#[test]
+fn a_command_on_another_bus_says_where_the_jobs_are() {
+    let mesh = Mesh::new(Bus::Kafka, "agents: {a: {rules: [{output: 1}]}}\nworkflows: {w: {steps: {s: {agent: a}}}}");
+    assert!(!mesh.run(json!({})).exits(0).errors.contains("last ran"));
+    assert!(mesh.cli(&["jobs", "--bus", "embedded"]).exits(0).errors.contains("last ran on kafka://"));
 }
 
 fn open_jobs_keep_the_replicas_of_their_major_version(bus: Bus) {

@@ -1,10 +1,11 @@
 //! Trying what a role depends on, without giving it work.
 
-use crate::{check_environment, expand, llm, web};
+use crate::{check_environment, expand, llm, program, web};
 use agentmesh_definition::{Kind, Mesh, Reach, Role};
 use agentmesh_messages::Name;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::path::Path;
+use std::process::Output;
 use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -17,12 +18,12 @@ pub async fn model(mesh: &Mesh, name: &Name) -> Result<()> {
 pub async fn role(mesh: &Mesh, role: &Role, folder: &Path) -> Result<()> {
     check_environment(mesh, role)?;
     match &role.kind {
-        Kind::Command(words) => program(words, folder),
+        Kind::Command(words) => program(words, folder).await,
         Kind::Http { endpoint, .. } | Kind::A2a(endpoint) => listener(&endpoint.url).await,
         Kind::Llm(llm) => {
             for (name, _) in &llm.tools {
                 let reached = match &mesh.tool_servers[name].reach {
-                    Reach::Command(words) => program(words, folder),
+                    Reach::Command(words) => program(words, folder).await,
                     Reach::Http(endpoint) => listener(&endpoint.url).await,
                 };
                 reached.with_context(|| format!("the tool server `{name}`"))?;
@@ -33,9 +34,17 @@ pub async fn role(mesh: &Mesh, role: &Role, folder: &Path) -> Result<()> {
     }
 }
 
-fn program(words: &[String], folder: &Path) -> Result<()> {
-    let found = which::which_in(expand(&words[0])?, std::env::var_os("PATH"), folder);
-    found.map(drop).ok().with_context(|| format!("there is no program `{}` that can be run", words[0]))
+/// Starts it, and gives it time to miss its script or a library.
+pub async fn program(words: &[String], folder: &Path) -> Result<()> {
+    let expanded: Vec<_> = words.iter().map(|word| expand(word)).collect::<Result<_>>()?;
+    let (_group, mut process) = program::spawn(&expanded, folder)
+        .with_context(|| format!("there is no program `{}` that can be run", words[0]))?;
+    let _open_input = process.stdin.take();
+    let Ok(ended) = timeout(Duration::from_secs(2), process.wait_with_output()).await else { return Ok(()) };
+    let Output { status, stderr, .. } = ended?;
+    let last_words = stderr.trim_ascii().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
+    ensure!(status.success(), "`{}` ends at once ({status}): {}", words[0], program::printable(last_words));
+    Ok(())
 }
 
 /// The error leaves the URL out, since it may hold a secret.

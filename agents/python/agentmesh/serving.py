@@ -70,7 +70,8 @@ class _Callee:
                 try:
                     arguments[name] = adapter.validate_python(context[name])
                 except ValidationError as error:
-                    raise Failure("input_refused", f"`{name}`: {error}") from None
+                    faults = (f"`{'.'.join(map(str, (name, *it['loc'])))}`: {it['msg']}" for it in error.errors()[:5])
+                    raise Failure("input_refused", "; ".join(faults)) from None
             elif parameter.default is parameter.empty:
                 raise Failure("input_refused", f"the function needs `{name}`, which the context lacks")
         return self.function(**arguments | {name: self.requests.validate_python(line) for name in self.wants_request})

@@ -33,16 +33,16 @@ pub struct Batch<'a> {
 
 /// How many rows the file has. A file with no usable row is an error.
 pub fn count(file: &File, fields: &[Name]) -> Result<usize> {
-    let Rows { rows, title_above, doubtful_header, .. } = file.rows(fields)?;
-    if let Some(header) = doubtful_header {
-        let header = print::one_line(&header, 60);
+    let Rows { rows, title_above, guessed_header, .. } = file.rows(fields)?;
+    if let Some(columns) = guessed_header {
+        let header = print::one_line(&columns.join(", "), 60);
         ensure!(
-            fields.is_empty(),
+            fields.is_empty() || columns.len() > 1,
             "{} has one column, headed `{header}`; start it with a line that names a field: {}",
             file.name,
             fields.join(", ")
         );
-        print::note(format_args!("{}: the first line, `{header}`, is taken as the column's name", file.name));
+        print::note(format_args!("{}: `{header}` is taken as the header", file.name));
     }
     if let Some(line) = title_above {
         print::note(format_args!("{}: the header is on line {line}; what stands above it is left out", file.name));

@@ -1,4 +1,4 @@
-//! `doctor`: whether all that a mesh needs is there. It changes nothing, and asks each model for a word.
+//! `doctor`: whether all that a mesh needs is there. It starts each program, and asks each model for a word.
 
 use crate::args::Place;
 use crate::{Exit, print};
@@ -28,7 +28,7 @@ pub async fn doctor(Place { dir, bus }: &Place) -> Result<Exit> {
         checks.push((format!("the model `{name}`"), advice, checkup::model(mesh, name).boxed_local()));
     }
     for role in mesh.roles.values() {
-        let advice = "set the variable, install the program, or start the service";
+        let advice = "set the variable, install the program and what it imports, or start the service";
         checks.push((
             format!("the role `{}`", role.name),
             advice,

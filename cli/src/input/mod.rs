@@ -29,8 +29,8 @@ pub struct Rows<'a> {
     pub text_cells: bool,
     /// The line of a table's header, if something above it was left out.
     pub title_above: Option<usize>,
-    /// The one name of a table with one column, where the workflow is not known to read it. It may be a row.
-    pub doubtful_header: Option<Name>,
+    /// A table's columns, where the workflow is known to read none of them. They may be a row.
+    pub guessed_header: Option<Vec<Name>>,
 }
 
 impl File {
@@ -76,11 +76,12 @@ impl File {
             return table::rows(&self.text, fields).with_context(|| format!("cannot read {} as CSV", self.name));
         }
         let is_one_array = start.starts_with('[')
-            && match self.extension.as_str() {
-                "jsonl" | "ndjson" => false,
-                "json" => true,
-                _ => serde_json::from_str::<serde::de::IgnoredAny>(start).is_ok(),
-            };
+            && (self.extension == "json" || serde_json::from_str::<serde::de::IgnoredAny>(start).is_ok());
+        ensure!(
+            !is_one_array || !matches!(self.extension.as_str(), "jsonl" | "ndjson"),
+            "{} is one JSON array; for a job for each item, let its name end in .json",
+            self.name
+        );
         let rows: Box<dyn Iterator<Item = Row>> = if is_one_array {
             let items: Vec<&serde_json::value::RawValue> =
                 serde_json::from_str(&self.text).with_context(|| format!("{} is not valid JSON", self.name))?;
@@ -96,7 +97,7 @@ impl File {
             let lines = self.text.lines().zip(1..).filter(|(text, _)| !text.trim().is_empty());
             Box::new(lines.map(|(text, line)| json_row(text, line)))
         };
-        Ok(Rows { rows, text_cells: false, title_above: None, doubtful_header: None })
+        Ok(Rows { rows, text_cells: false, title_above: None, guessed_header: None })
     }
 }
 

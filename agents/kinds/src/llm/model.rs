@@ -1,7 +1,7 @@
 //! Calling a role's model, or else its fallback.
 
 use super::access::Access;
-use super::response::{Exchange, Heard, Response};
+use super::response::{Exchange, Heard, Response, without_wrapper};
 use super::throttle::Throttle;
 use crate::web;
 use agentmesh_definition::{Mesh, Model, Provider};
@@ -138,7 +138,7 @@ impl Caller {
                 false => self.client.exec_chat(target, chat, options).await.map(drop),
             }
         };
-        answer.await.map_err(|error| anyhow::anyhow!(self.access.fault(&error, false).detail))
+        answer.await.map_err(|error| anyhow::anyhow!(self.access.fault(&without_wrapper(error), false).detail))
     }
 
     /// A failure with no error is a timeout.

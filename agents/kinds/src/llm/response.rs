@@ -105,7 +105,7 @@ impl Exchange<'_> {
 }
 
 /// A stream reports a status such as 429 inside an error of its own.
-fn without_wrapper(error: Error) -> Error {
+pub(super) fn without_wrapper(error: Error) -> Error {
     let Error::WebStream { model_iden, cause, error } = error else { return error };
     error.downcast().map_or_else(|error| Error::WebStream { model_iden, cause, error }, |inner| *inner)
 }

@@ -3,12 +3,10 @@
 use crate::cells;
 use minijinja::value::{Value, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, filters};
-use std::cmp::Ordering;
 use std::sync::LazyLock;
 
 /// Enough for several loops over the largest value.
-const FUEL: u64 = 5_000_000;
-pub(super) const ORDER_GUARD: &str = "orderable";
+const FUEL: u64 = 10_000_000;
 
 pub(super) static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
@@ -23,25 +21,11 @@ pub(super) static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(||
     });
     environment.add_filter("float", |state: &State, value: Value| filters::float(state, &numeric(value)?));
     environment.add_filter("int", |state: &State, value: Value| filters::int(state, &numeric(value)?));
-    environment.add_filter(ORDER_GUARD, |pair: Value| -> Result<Value, Error> {
-        let (left, right) = (pair.get_item_by_index(0)?, pair.get_item_by_index(1)?);
-        order(&left, &right)?;
-        // Unpacking leaves the first item on top of the stack.
-        Ok(vec![right, left].into())
-    });
-    let mut add_ordering = |names: &[&'static str], holds: fn(Ordering) -> bool| {
-        for name in names {
-            environment.add_test(*name, move |left: Value, right: Value| order(&left, &right).map(holds));
-        }
-    };
-    add_ordering(&["lt", "lessthan", "<"], Ordering::is_lt);
-    add_ordering(&["le", "<="], Ordering::is_le);
-    add_ordering(&["gt", "greaterthan", ">"], Ordering::is_gt);
-    add_ordering(&["ge", ">="], Ordering::is_ge);
+    super::guards::add_to(&mut environment);
     environment
 });
 
-fn invalid(why: impl ToString) -> Error {
+pub(super) fn invalid(why: impl ToString) -> Error {
     Error::new(ErrorKind::InvalidOperation, why.to_string())
 }
 
@@ -52,16 +36,4 @@ fn numeric(value: Value) -> Result<Value, Error> {
         None if value.is_none() => Err(invalid("null is not a number")),
         None => Ok(value),
     }
-}
-
-/// MiniJinja would rank all text above all numbers, so that `"5" > 60` held.
-fn order(left: &Value, right: &Value) -> Result<Ordering, Error> {
-    if left.is_undefined() || right.is_undefined() {
-        return Err(ErrorKind::UndefinedError.into());
-    }
-    if left.kind() != right.kind() {
-        let (left, right) = (left.kind(), right.kind());
-        return Err(invalid(format!("cannot order {left} against {right}; text becomes a number with `|float`")));
-    }
-    Ok(left.cmp(right))
 }

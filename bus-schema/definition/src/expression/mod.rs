@@ -1,6 +1,7 @@
 //! The one expression language, Jinja's. Only a definition's own text is ever compiled; data never is.
 
 mod environment;
+mod guards;
 mod program;
 mod scope;
 
@@ -50,7 +51,7 @@ impl Template {
 
     pub fn holds(&self, scope: &Scope) -> Result<bool, EvalError> {
         match &self.0 {
-            Shape::Program(program) => Ok(program.run(scope)?.is_true()),
+            Shape::Program(program) => program.holds(scope),
             _ => Ok(self.evaluate(scope)?.text() == "true"),
         }
     }
@@ -123,7 +124,8 @@ mod tests {
 
     fn evaluate(source: &str) -> Result<String, String> {
         let context =
-            Json::parse(r#"{"n": 5, "s": "70", "d": {"a": [1, 2.5], "t": "{{ n }}"}, "big": 1e400}"#).unwrap();
+            Json::parse(r#"{"n": 5, "s": "70", "f": "FALSE", "d": {"a": [1, 2.5], "t": "{{ n }}"}, "big": 1e400}"#)
+                .unwrap();
         let template = Template(Shape::Program(Box::new(Program::compile(source, "f", 1).map_err(|e| e.message)?)));
         let result = template.evaluate(&Scope::of(context.fields().unwrap()));
         result.map(|json| json.text().to_owned()).map_err(|error| error.to_string())
@@ -141,6 +143,11 @@ mod tests {
             ("{{ d.gone | default('-') }}", r#""-""#),
             ("{% for x in d.a if x > 1 %}{{ x }}{% endfor %}", r#""2.5""#),
             ("{{ big }}", "1e400"),
+            ("{{ s == '70' and d.t != 70 and s in ['70'] and 'a' < 'b' and s ~ s + 'x' }}", r#""7070x""#),
+            (
+                "{{ [d.a | min, d.a | max, n * 2 + 1, '' or s, 'x' if not n] | select('defined') | list }}",
+                r#"[1,2.5,11,"70"]"#,
+            ),
         ] {
             assert_eq!(evaluate(source).as_deref(), Ok(expected), "{source}");
         }
@@ -152,6 +159,16 @@ mod tests {
             ("{{ s > 60 }}", "cannot order"),
             ("{{ 0 < s < 'z' }}", "cannot order"),
             ("{{ [s] | select('gt', 1) | list }}", "cannot order"),
+            ("{{ s > '100' }}", "`70` is text"),
+            ("{{ [s, '100'] | max }}", "`100` is text"),
+            ("{{ 70 == s }}", "`70` is text"),
+            ("{{ s in [60, 70] }}", "`70` is text"),
+            ("{{ [s] | select('eq', 70) | list }}", "`70` is text"),
+            ("{{ s + s }}", "`70` is text"),
+            ("{{ 2 * s }}", "`70` is text"),
+            ("{{ 1 if f else 0 }}", "`FALSE` is text"),
+            ("{{ f == false }}", "`FALSE` is text"),
+            ("{% if d.gone %}x{% endif %}", "`d.gone`"),
             ("{{ d.gone }}", "`d.gone`"),
             ("{{ [d.gone] }}", "`d.gone`"),
             ("say {{ nobody }}", "`nobody`"),

@@ -1,7 +1,7 @@
 //! One compiled piece of Jinja, and what it reads.
 
-use super::Scope;
-use super::environment::{ENVIRONMENT, ORDER_GUARD};
+use super::environment::ENVIRONMENT;
+use super::{Scope, guards};
 use crate::Problem;
 use agentmesh_messages::{Fault, Name, code, shorten};
 use minijinja::machinery::{self, CodeGenerator, Instruction, Instructions, Vm, WhitespaceConfig, ast};
@@ -124,7 +124,7 @@ impl Program {
                 _ => {}
             }
         }
-        guard_orderings(&mut instructions);
+        guards::insert(&mut instructions);
         Ok(Self { source, file: file.into(), references, is_expression: expression.is_some(), is_path, instructions })
     }
 
@@ -155,6 +155,11 @@ impl Program {
             Err(error) => Err(error),
         };
         value.map_err(|error| self.explain(&error, scope))
+    }
+
+    pub fn holds(&self, scope: &Scope) -> Result<bool, EvalError> {
+        let value = self.run(scope)?;
+        guards::decidable(&value).map(|()| value.is_true()).map_err(|error| self.explain(&error, scope))
     }
 
     fn explain(&self, error: &minijinja::Error, scope: &Scope) -> EvalError {
@@ -207,27 +212,5 @@ fn has_json_form(value: &Value) -> Result<(), minijinja::Error> {
         ValueKind::Seq | ValueKind::Iterable => value.try_iter()?.try_for_each(|item| has_json_form(&item)),
         ValueKind::Map => value.try_iter()?.try_for_each(|key| has_json_form(&value.get_item(&key)?)),
         _ => Ok(()),
-    }
-}
-
-/// Sends each `<`, `<=`, `>` and `>=` through a check of its operands' types. MiniJinja has no hook
-/// for operators, so each becomes a jump to a few instructions after the program's end.
-fn guard_orderings(instructions: &mut Instructions<'static>) {
-    // The links of a chain such as `a < b < c`. Their type is private; 2 to 5 are the orderings.
-    let orders = |instruction: &Instruction<'_>| match instruction {
-        Instruction::CompareAndPreserve(operator) => (2..=5).contains(&(*operator as u8)),
-        other => matches!(other, Instruction::Lt | Instruction::Lte | Instruction::Gt | Instruction::Gte),
-    };
-    let end = instructions.add(Instruction::Jump(u32::MAX));
-    for at in 0..end {
-        let guard = instructions.len() as u32;
-        if let Some(ordering) = instructions.get_mut(at).filter(|instruction| orders(instruction)) {
-            let ordering = std::mem::replace(ordering, Instruction::Jump(guard));
-            instructions.add(Instruction::BuildList(Some(2)));
-            instructions.add(Instruction::ApplyFilter(ORDER_GUARD, Some(1), !0));
-            instructions.add(Instruction::UnpackList(2));
-            instructions.add(ordering);
-            instructions.add(Instruction::Jump(at + 1));
-        }
     }
 }

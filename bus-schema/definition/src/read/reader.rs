@@ -298,6 +298,7 @@ impl<'a> Reader<'a> {
     pub fn file(&mut self, node: &Node) -> Option<(String, String)> {
         let path = self.text(node)?;
         match (self.read_file)(&path) {
+            Ok(text) if text.trim().is_empty() => self.refuse(node, format!("`{path}` is empty"), "save its text"),
             Ok(text) => {
                 self.files.insert(path.clone(), text.clone());
                 Some((path, text))
@@ -317,14 +318,21 @@ impl<'a> Reader<'a> {
     }
 
     pub fn compile(&mut self, source: &str, file: &str, line: usize) -> Template {
-        if let Err(name) = expand(source, |_| None) {
-            let (message, help) = (
-                format!("${{{name}}} stays as typed here"),
-                "variables work in `models`, `tools`, `command` and `http`",
-            );
-            self.warnings.push(Problem { file: file.to_owned(), ..problem(line, message, help) });
-        }
         let is_literal = !source.contains("{{") && !source.contains("{%");
+        let mut warn = |message: String, help: String| {
+            self.warnings.push(Problem { file: file.to_owned(), ..problem(line, message, help) });
+        };
+        if let Err(name) = expand(source, |_| None) {
+            let help = "variables work in `models`, `tools`, `command` and `http`";
+            warn(format!("${{{name}}} stays as typed here"), help.to_owned());
+        }
+        let is_path = (source.starts_with("input.") || source.starts_with("steps.")) && !source.contains(' ');
+        if is_literal && is_path {
+            warn(format!("`{source}` is plain text here"), format!("for its value, write \"{{{{ {source} }}}}\""));
+        }
+        if source.trim_start().starts_with("${{") {
+            warn("the `$` before `{{` stays in the text".to_owned(), "an expression is `{{ … }}`".to_owned());
+        }
         let program =
             (!is_literal).then(|| Program::compile(source, file, line).map_err(|it| self.problems.push(it)).ok());
         Template(program.flatten().map_or_else(|| Shape::Literal(Json::of(&source)), |it| Shape::Program(Box::new(it))))

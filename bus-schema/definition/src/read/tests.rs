@@ -107,6 +107,15 @@ fn anchors_merge_and_cannot_explode() {
 }
 
 #[test]
+fn an_expression_in_another_syntax_is_a_warning() {
+    for (value, warning) in [("input.size", "is plain text"), ("${{ input.size }}", "stays in the text")] {
+        let steps = format!("{{s: {{agent: a, with: {{size: '{value}'}}}}}}");
+        let loaded = read(&format!("name: m\nagents: {{a: {{external: true}}}}\nworkflows: {{w: {{steps: {steps}}}}}"));
+        assert!(loaded.unwrap().warnings.iter().any(|it| it.message.contains(warning)), "{value}");
+    }
+}
+
+#[test]
 fn an_unset_variable_is_a_warning() {
     let loaded =
         read(&format!("{SMALL}models:\n  m:\n    name: ${{MODEL}}\n    base_url: ${{URL:-http://localhost}}")).unwrap();
