@@ -25,7 +25,8 @@ fn a_missing_input_field_calls_no_agent() {
 #[test]
 fn malformed_input() {
     let mesh = Mesh::scripted(Bus::Embedded, "");
-    let files: [(&str, &[u8], &str); 3] = [
+    let files: [(&str, &[u8], &str); 4] = [
+        ("wide.txt", b"o\0k\0", "as UTF-16 does"),
         ("cut.json", b"{\n\"a\": ", "line 2"),
         ("empty.txt", b" \n", "is empty"),
         ("latin.txt", b"ok\ncaf\xe9", "line 2 is not UTF-8"),

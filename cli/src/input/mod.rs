@@ -41,6 +41,8 @@ impl File {
         };
         let mut text = text.with_context(|| format!("cannot read {name}"))?;
         ensure!(!text.trim().is_empty(), "{name} is empty");
+        let has_nul = text.lines().next().is_some_and(|line| line.contains('\0'));
+        ensure!(!has_nul, "{name} has NUL bytes, as UTF-16 does; save the file as UTF-8");
         if text.contains('\r') {
             text = text.replace("\r\n", "\n").replace('\r', "\n");
         }
