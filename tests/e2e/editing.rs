@@ -54,7 +54,7 @@ workflows: {main: {steps: {work: {agent: worker, approve: {before: true}}}}}";
     let mesh = Mesh::new(bus, first);
     let (up, api) = mesh.serve("up");
     let open = api.run(json!({}));
-    mesh.define(&first.replace("1.0", "2.0"));
+    mesh.define(&first.replace("1.0", "2.0").replace("SCRIPTED", "SCRIPTED, concurrency: 64"));
     eventually("the reload", || up.errors().contains("new jobs get").then_some(()));
     let new = api.run(json!({}));
     mesh.cli(&["decide", "--all", "--approve"]).exits(0);

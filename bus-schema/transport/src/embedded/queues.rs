@@ -4,8 +4,10 @@ use crate::{Delivery, Intake, IntakeControl, IntakeEvent, Lane, Receipt};
 use agentmesh_messages::Name;
 use async_trait::async_trait;
 use bytes::Bytes;
+use foldhash::quality::FixedState;
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, VecDeque};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use tokio::sync::mpsc;
 
@@ -56,10 +58,18 @@ impl Queues {
 }
 
 impl Queue {
-    /// Each request goes to the replica with the most free slots.
+    /// The replica with the most free slots, or one time in eight any with a free slot. So a request that one replica
+    /// passes on reaches another in the end.
+    fn choose(replicas: &mut BTreeMap<u64, Replica>, delivery: u64) -> Option<&mut Replica> {
+        let lot = |id: u64| FixedState::default().hash_one((delivery, id));
+        let goes_anywhere = lot(0).is_multiple_of(8);
+        let free = replicas.iter_mut().filter(|(_, it)| it.credit > 0);
+        free.max_by_key(|(id, it)| (if goes_anywhere { 0 } else { it.credit }, lot(**id))).map(|(_, it)| it)
+    }
+
     fn deliver(&mut self) {
         for lane in [Lane::Urgent, Lane::Normal] {
-            while let Some(replica) = self.replicas.values_mut().filter(|it| it.credit > 0).max_by_key(|it| it.credit)
+            while let Some(replica) = Self::choose(&mut self.replicas, self.counter)
                 && let Some(payload) = self.lanes[lane as usize].pop_front()
             {
                 self.counter += 1;
@@ -114,5 +124,23 @@ impl IntakeControl for Membership {
 impl Drop for Membership {
     fn drop(&mut self) {
         self.leave();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replica_with_fewer_free_slots_gets_some_requests() {
+        let (queues, role) = (Queues::default(), Name::new_static("role"));
+        let [small, large] = [100, 1000].map(|slots| {
+            let intake = queues.receive(&role);
+            intake.control.grant(slots);
+            intake
+        });
+        (0..200).for_each(|_| drop(queues.send(&role, Lane::Normal, Bytes::new())));
+        let [small, large] = [small, large].map(|it| it.events.len() - 1);
+        assert!((4..30).contains(&small) && small + large == 200, "{small}");
     }
 }

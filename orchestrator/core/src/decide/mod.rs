@@ -23,7 +23,7 @@ pub(crate) use proposal::Verdict;
 pub use review::Refusal;
 
 use crate::event::{Event, Purpose, Submitted};
-use crate::job::{Activation, Call, Job, MAX_SUBJECT_CHARS};
+use crate::job::{Activation, Call, Job, MAX_SUBJECT_CHARS, Phase};
 use crate::journal::Entry;
 use crate::task::Task;
 use crate::transcript::{About, message_of};
@@ -194,7 +194,12 @@ impl<'a, 'c> Decider<'a, 'c> {
             return;
         }
         let message = MessageId::from_random(self.context.random.u128(..));
-        let shard = self.context.fleet.shard(&self.job.active[&step.name].call().role);
+        let call = self.job.active[&step.name].call();
+        let shard = match call.phase {
+            // In turns, requests that go round together could each meet the same unfit replica for ever.
+            Phase::Delayed { .. } => self.context.random.u16(..),
+            _ => self.context.fleet.shard(&call.role),
+        };
         self.dispatch(step, message, shard, context);
     }
 
