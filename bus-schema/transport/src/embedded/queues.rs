@@ -140,7 +140,7 @@ mod tests {
             intake
         });
         (0..200).for_each(|_| drop(queues.send(&role, Lane::Normal, Bytes::new())));
-        let [small, large] = [small, large].map(|it| it.events.len() - 1);
+        let [small, large] = [&small, &large].map(|it| it.events.len() - 1);
         assert!((4..30).contains(&small) && small + large == 200, "{small}");
     }
 }
